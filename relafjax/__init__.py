@@ -1,0 +1,21 @@
+"""Face-forgery detection in JAX. `relafjax.load(MODEL)` opens a trained model."""
+
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from relafjax.inference.detector import Detector
+
+
+def load(model: str | os.PathLike[str], model_class: str | None = None, detector: str | None = None) -> "Detector":
+    """Opens a run folder or an exported model.
+
+    Args:
+        model: The folder.
+        model_class: `pkg.mod:Class`, for a model of your own class. A folder's word alone never imports anything.
+        detector: `dlib` or `yunet`, in place of the face detector that is stored with the model.
+    """
+    # Imported here, so that `relafjax --help` and the decoding workers never load JAX.
+    from relafjax.inference.detector import Detector
+
+    return Detector.load(model, model_class, detector)

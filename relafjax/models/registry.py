@@ -1,0 +1,114 @@
+"""Builds the model that a config names, and is the only place that calls one.
+
+A model is a Flax module with `__call__(images, train) -> logits`: float32 RGB [N, H, W, 3] in [-1, 1], to [N].
+docs/extending.md has the optional parts.
+"""
+
+import dataclasses
+import inspect
+import pkgutil
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+from jax.typing import DTypeLike
+
+from relafjax.errors import UserError, unknown
+
+Variables = dict[str, Any]
+
+FROZEN = "frozen"  # the collection for weights that never change
+BUILT_IN = {
+    "xception": "relafjax.models.xception:Xception",
+    "relaf_net": "relafjax.models.relaf_net:ReLAFNet",
+    "wavelet_csa": "relafjax.models.wavelet_csa:WaveletCSA",
+}
+COMMON_KEYS = ("name", "pretrained", "size", "width", "depth")  # passed only to a class that has such a field
+
+
+def build(settings: Mapping[str, Any], dtype: DTypeLike = jnp.float32) -> nn.Module:
+    """The module for a config's `model` section."""
+    model_class = find_class(settings["name"])
+    fields = {field.name for field in dataclasses.fields(model_class)} - {"name", "parent"}
+    for key in settings:
+        if key not in COMMON_KEYS and key not in fields - {"dtype"}:
+            raise unknown(
+                "config key", f"model.{key}", (f"model.{name}" for name in sorted({*fields, *COMMON_KEYS} - {"dtype"}))
+            )
+    arguments = {key: value for key, value in {**settings, "dtype": dtype}.items() if key in fields}
+    try:
+        return model_class(**arguments)
+    except TypeError as error:
+        raise UserError(f"{settings['name']} could not be built: {error}. Set its fields as model.FIELD.") from error
+
+
+def find_class(name: str) -> type[nn.Module]:
+    if ":" not in name and name not in BUILT_IN:
+        raise unknown("model", name, [*BUILT_IN, "pkg.mod:Class"])
+    if name not in BUILT_IN and "" not in sys.path:
+        sys.path.append("")  # as under `python -m`, a module in the current folder is found
+    try:
+        found = pkgutil.resolve_name(BUILT_IN.get(name, name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"The model {name} could not be imported: {error}.") from error
+    if not (inspect.isclass(found) and issubclass(found, nn.Module)):
+        raise UserError(f"{name} is not a flax.linen.Module.")
+    if "train" not in inspect.signature(found.__call__).parameters:
+        raise UserError(f"{name}.__call__ must take (images, train).")
+    return found
+
+
+def logits(model: nn.Module, variables: Variables, images: jax.Array) -> jax.Array:
+    """float32 [N], for inference."""
+    return _flat(model.apply(variables, images, train=False), images)
+
+
+def training_logits(
+    model: nn.Module, variables: Variables, images: jax.Array, key: jax.Array
+) -> tuple[jax.Array, Variables]:
+    """float32 [N], and the new `batch_stats` collection if the model has one."""
+    output, updated = model.apply(variables, images, train=True, mutable=["batch_stats"], rngs={"dropout": key})
+    return _flat(output, images), dict(updated)
+
+
+def random_variables(model: nn.Module, size: int, key: jax.Array) -> Variables:
+    images = jnp.zeros((2, size, size, 3))
+    output, variables = model.init_with_output({"params": key, "dropout": key}, images, train=False)
+    _flat(output, images)
+    return dict(variables)
+
+
+def shapes(model: nn.Module, size: int) -> Variables:
+    """The variables' shapes and types. Computes nothing."""
+    return jax.eval_shape(lambda: random_variables(model, size, jax.random.key(0)))
+
+
+def pretrained_variables(model: nn.Module, source: str) -> Variables:
+    """Those variables that do not start at random."""
+    if source == "none":
+        return {}
+    if not hasattr(model, "load_pretrained"):
+        raise UserError(f"{type(model).__name__} has no load_pretrained method, so model.pretrained must be none.")
+    return model.load_pretrained(source)
+
+
+def overlay(variables: Variables, pretrained: Variables) -> Variables:
+    """`variables`, with `pretrained` in their places. One that has no place is an error, never passed over."""
+    flat, given = traverse_util.flatten_dict(variables), traverse_util.flatten_dict(pretrained)
+    for path, value in given.items():
+        if path not in flat or flat[path].shape != value.shape:
+            raise UserError(
+                f"The pretrained array {'/'.join(path)}, of shape {value.shape}, has no place in the model."
+            )
+    return traverse_util.unflatten_dict(flat | given)
+
+
+def _flat(output: Any, images: jax.Array) -> jax.Array:
+    shape = getattr(output, "shape", type(output).__name__)
+    if shape not in ((images.shape[0],), (images.shape[0], 1)):
+        raise UserError(f"A model must return one logit for each image. For {images.shape[0]} images it gave {shape}.")
+    return output.reshape(-1).astype(jnp.float32)

@@ -1,0 +1,75 @@
+"""Writing to a disk or a bucket so that a kill at any moment leaves either the old file or the new one."""
+
+import contextlib
+import hashlib
+import json
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+
+def is_remote(path: epath.PathLike) -> bool:
+    return "://" in str(path)
+
+
+def absolute(path: epath.PathLike) -> epath.Path:
+    return epath.Path(path if is_remote(path) else Path(path).expanduser().resolve())
+
+
+@contextlib.contextmanager
+def staged(path: epath.PathLike) -> Iterator[Path]:
+    """A local file to write, which becomes `path` only if the block finishes."""
+    target = epath.Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.gettempdir() if is_remote(target) else target.parent)
+    draft = folder / f".{uuid.uuid4().hex}.partial"
+    try:
+        yield draft
+        if is_remote(target):
+            epath.Path(draft).copy(target, overwrite=True)
+        else:
+            draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_bytes(path: epath.PathLike, content: bytes) -> None:
+    with staged(path) as draft:
+        draft.write_bytes(content)
+
+
+def write_text(path: epath.PathLike, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def write_json(path: epath.PathLike, value: Any, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(value, indent=indent, allow_nan=False) + "\n")
+
+
+def read_json(path: epath.PathLike) -> Any:
+    return json.loads(epath.Path(path).read_bytes())
+
+
+def as_json(value: Any) -> Any:
+    """As it would be read back: with lists for tuples."""
+    return json.loads(json.dumps(value))
+
+
+def move(source: epath.Path, target: epath.Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.rename(target)
+
+
+def digest(value: Any) -> str:
+    """A short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def remove_drafts(folder: epath.Path) -> None:
+    """Clears what killed writers left. Call it only while holding the folder's lock."""
+    for draft in folder.glob(".*.partial"):
+        draft.unlink()
