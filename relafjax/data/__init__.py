@@ -1,0 +1,1 @@
+"""From a download's clips to records, and from records to batches."""

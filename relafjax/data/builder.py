@@ -1,0 +1,152 @@
+"""The base of every dataset: a TFDS builder whose subclasses only list their clips."""
+
+import abc
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import tensorflow_datasets as tfds
+
+from relafjax.data import records
+from relafjax.data.clips import SPLITS, Clip, divide
+from relafjax.data.prepare import prepare
+from relafjax.data.recipe import Recipe
+from relafjax.errors import UserError, unknown
+
+VALIDATION_SHARE = 0.1
+
+
+class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
+    """Subclasses implement `list_clips`. Splitting, decoding, sharding and resuming are done for them.
+
+    Each split is a TFDS dataset of its own, so that only the splits in use are ever prepared.
+
+    Args:
+        source: Where the download lies.
+        config: One of `CONFIGS`.
+        trained_on: Whether clips without a split are divided among all three, or are all test clips.
+        data_dir: Where records go. Default: TFDS's data dir.
+    """
+
+    VERSION = tfds.core.Version(f"{records.FORMAT_VERSION}.0.0")
+    MANUAL_DOWNLOAD_INSTRUCTIONS = ""  # where to get it
+    CONFIGS: ClassVar[tuple[str, ...]] = ("",)  # what may follow `name/`; the first is the default, and () allows any
+    FOLDERS: ClassVar[tuple[str, ...]] = ()  # its usual names under $RELAFJAX_DATA
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(skip_registration=True)  # Builders are found by file, not in TFDS's registry.
+
+    def __init__(self, source: Path | str, config: str = "", trained_on: bool = True, data_dir: str = "") -> None:
+        self.source, self.trained_on = Path(source).expanduser().absolute(), trained_on
+        self.config = config or next(iter(self.CONFIGS), "")
+        if self.CONFIGS and self.config not in self.CONFIGS:
+            choices = (f"{self.name}/{config}".rstrip("/") for config in self.CONFIGS)
+            raise unknown("dataset", f"{self.name}/{config}", choices)
+        self.notes: list[str] = []  # for `inspect` and the log
+        self.has_own_splits = True  # known once the clips are listed
+        super().__init__(data_dir=data_dir or None)
+
+    @abc.abstractmethod
+    def list_clips(self) -> Iterable[Clip]:
+        """Every clip that should be there, whether it is or not. Nothing is decoded."""
+
+    @classmethod
+    def default_source(cls, sources: Mapping[str, str]) -> Path | None:
+        """Where it lies when `sources` does not name it, if not under $RELAFJAX_DATA."""
+        return None
+
+    @property
+    def ready_made(self) -> bool:
+        """Whether the clips are face crops already."""
+        return self.config == "crops"
+
+    @property
+    def benchmark(self) -> str:
+        """The public dataset that the clips come from."""
+        return self.name
+
+    def official_counts(self) -> dict[str, int]:
+        """How many clips the whole benchmark has under `test`, and under `train` (validation included)."""
+        return {}
+
+    def paper_subset(self, clips: list[Clip]) -> list[Clip]:
+        """The test clips that ReLAF-Net's protocol keeps."""
+        return clips
+
+    def validation_unit(self, training: list[Clip]) -> Callable[[Clip], str]:
+        """What stays together when validation clips are carved from these."""
+        return lambda clip: clip.group
+
+    def not_found(self, what: str) -> UserError:
+        return UserError(f"{self.name}: {what} in {self.source}. {self.MANUAL_DOWNLOAD_INSTRUCTIONS}".strip())
+
+    def clips(self, split: str | None = None) -> list[Clip]:
+        """The clips that are there, in order of key."""
+        return [clip for clip in self._listing[0] if split in (None, clip.split)]
+
+    def missing(self, split: str | None = None) -> list[Clip]:
+        """The clips that are listed, but are not there."""
+        return [clip for clip in self._listing[1] if split in (None, clip.split)]
+
+    def shortfall(self, split: str) -> str:
+        """Why this split is not the whole benchmark's; empty if it is, or if there is no such benchmark."""
+        splits = ("test",) if split == "test" else ("train", "val")
+        found = sum(len(self.clips(split)) for split in splits)
+        expected = self.official_counts().get(splits[0], found + sum(len(self.missing(split)) for split in splits))
+        return (
+            "" if found == expected else f"{found:,} {' and '.join(splits)} clips, where the whole set has {expected:,}"
+        )
+
+    @property
+    def records_root(self) -> str:
+        return str(self.data_dir_root)
+
+    def download_and_prepare(self, *, recipe: Recipe | None = None, **_: Any) -> None:
+        for split in SPLITS:
+            if self.clips(split):
+                prepare(self, split, recipe or Recipe())
+
+    def as_data_source(self, split: str, *, recipe: Recipe | None = None, **_: Any) -> Any:
+        return prepare(self, split, recipe or Recipe()).source
+
+    @functools.cached_property
+    def _listing(self) -> tuple[list[Clip], list[Clip]]:
+        if not self.source.exists():
+            raise UserError(f"{self.name}: {self.source} does not exist. {self.MANUAL_DOWNLOAD_INSTRUCTIONS}".strip())
+        by_key: dict[str, Clip] = {}
+        for clip in self.list_clips():
+            if by_key.setdefault(clip.key, clip) != clip:
+                raise UserError(f"{self.name}: {by_key[clip.key].path} and {clip.path} are both named {clip.key}.")
+        present, missing = [], []
+        for clip in sorted(self._complete_splits(by_key.values()), key=lambda clip: clip.key):
+            (present if any(path.is_file() for path in clip.files) else missing).append(clip)
+        if not present:
+            raise self.not_found(f"no clips, such as {missing[0].path}," if missing else "no clips")
+        return present, missing
+
+    def _complete_splits(self, clips: Iterable[Clip]) -> list[Clip]:
+        by_split = collections.defaultdict(list)
+        for clip in clips:
+            by_split[clip.split].append(clip)
+        if by_split[""]:
+            if self.trained_on:
+                by_split[""] = divide(by_split[""], {"test": VALIDATION_SHARE, "val": VALIDATION_SHARE})
+            else:
+                by_split[""] = [dataclasses.replace(clip, split="test") for clip in by_split[""]]
+            self.has_own_splits = False
+        elif by_split["train"] and not by_split["val"]:
+            training = by_split["train"]
+            by_split["train"] = divide(training, {"val": VALIDATION_SHARE}, self.validation_unit(training))
+        return [clip for clips in by_split.values() for clip in clips]
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        return tfds.core.DatasetInfo(builder=self, description=self.__doc__, features=records.FEATURES)
+
+    def _download_and_prepare(self, *_: Any, **__: Any) -> None:
+        self.download_and_prepare()
+
+    def _as_dataset(self, *_: Any, **__: Any) -> None:
+        raise NotImplementedError("ArrayRecord datasets are read with as_data_source, not as_dataset.")

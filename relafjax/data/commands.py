@@ -1,0 +1,50 @@
+"""`relafjax inspect` and `relafjax prepare`."""
+
+import collections
+from collections.abc import Iterator
+
+from etils import epath
+
+from relafjax import tables
+from relafjax.data.builder import ClipBuilder
+from relafjax.data.clips import LABELS, SPLITS
+from relafjax.data.datasets import Dataset
+from relafjax.data.runners import Runner
+
+EXAMPLES = 3
+
+
+def describe(builder: ClipBuilder) -> str:
+    """Counts by label, method and split, and what is missing."""
+    counts = collections.Counter((clip.label, clip.method, clip.split) for clip in builder.clips())
+    rows: list[list[object]] = [["label", "method", *SPLITS]]
+    for label, method in sorted({key[:2] for key in counts}):
+        rows.append([LABELS[label], method, *(counts[label, method, split] for split in SPLITS)])
+    rows.append(["total", "", *(len(builder.clips(split)) for split in SPLITS)])
+    if builder.missing():
+        rows.append(["missing", "", *(len(builder.missing(split)) for split in SPLITS)])
+
+    lines = [f"Listed but missing: {clip.path}" for clip in builder.missing()[:EXAMPLES]]
+    if len(builder.missing()) > EXAMPLES:
+        by_method = collections.Counter(clip.method for clip in builder.missing())
+        lines.append("Missing in all: " + ", ".join(f"{count:,} {method}" for method, count in by_method.items()))
+    lines += [f"Not the whole benchmark: {text}." for split in ("train", "test") if (text := builder.shortfall(split))]
+    if not builder.has_own_splits:
+        lines.append("It has no splits of its own. It is divided as above when trained on, and is otherwise all test.")
+    return "\n".join([tables.align(rows), *map(tables.printable, lines + builder.notes)])
+
+
+def write_manifest(builder: ClipBuilder, path: epath.PathLike) -> None:
+    folders = collections.Counter(clip.path for clip in builder.clips())
+    rows = (
+        (str(file), LABELS[clip.label], clip.split if builder.has_own_splits else "", clip.method, clip.video)
+        for clip in builder.clips()
+        for file in (clip.files if folders[clip.path] > 1 else [clip.path])  # a shared folder names no one clip
+    )
+    tables.write(path, ("path", "label", "split", "method", "video"), rows)
+
+
+def prepare_splits(dataset: Dataset, splits: list[str], runner: Runner) -> Iterator[str]:
+    """Prepares these splits, or else all that there are, and names each one's folder."""
+    for split in splits or [split for split in SPLITS if dataset.clips(split)]:
+        yield f"{split}: {dataset.records(split, runner).folder}"

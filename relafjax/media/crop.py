@@ -1,0 +1,64 @@
+"""Cuts a face out of a frame."""
+
+import functools
+from typing import Any
+
+import cv2
+import dlib
+import numpy as np
+
+from relafjax import downloads
+from relafjax.media.detect import Face
+from relafjax.media.settings import FaceSettings
+
+SQUARE_SCALE = 1.3
+
+# Where YuNet's five landmarks go, as fractions of the crop's side.
+_ARCFACE = np.array(
+    [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
+)
+TEMPLATES = {
+    "template": (_ARCFACE / 112 + 0.15) / 1.3,  # DeepfakeBench's: ArcFace's with a margin of 1.3
+    # Their mean places in dlib's aligned crops, so that both detectors frame a face alike.
+    "aligned": np.array([[0.327, 0.292], [0.673, 0.292], [0.5, 0.501], [0.357, 0.68], [0.643, 0.68]]),
+}
+
+
+def crop_face(rgb: np.ndarray, face: Face, settings: FaceSettings) -> np.ndarray:
+    """uint8 [size, size, 3]."""
+    if settings.crop == "square":
+        left, top, side = square(face.box, rgb.shape)
+        return resize(rgb[top : top + side, left : left + side], settings.size)
+    if face.landmarks is None:
+        points = _landmark_model()(rgb, dlib.rectangle(*np.round(face.box).astype(int).tolist()))
+        return dlib.get_face_chip(rgb, points, size=settings.size, padding=0.25)
+
+    landmarks, target = face.landmarks, TEMPLATES[settings.crop] * settings.size
+    # As in dlib, a large face is halved first, so that it does not alias. DeepfakeBench does not do that.
+    while settings.crop == "aligned" and landmarks.std(0).sum() > 2 * target.std(0).sum():
+        rgb, landmarks = cv2.pyrDown(rgb), landmarks / 2
+    return cv2.warpAffine(rgb, similarity(landmarks, target), (settings.size, settings.size))
+
+
+def square(box: np.ndarray, shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """FaceForensics++'s (left, top, side): 1.3 times the box, moved and then shrunk to fit the frame."""
+    x1, y1, x2, y2 = np.round(box).astype(int).tolist()
+    side = int(max(x2 - x1, y2 - y1) * SQUARE_SCALE)
+    left, top = max((x1 + x2) // 2 - side // 2, 0), max((y1 + y2) // 2 - side // 2, 0)
+    return left, top, max(1, min(side, shape[1] - left, shape[0] - top))
+
+
+def similarity(points: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The [2, 3] rotation, scale and shift that takes `points` nearest to `target`."""
+    source = points @ (1, 1j)
+    (turn, shift), *_ = np.linalg.lstsq(np.stack([source, np.ones_like(source)], 1), target @ (1, 1j))
+    return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
+
+
+def resize(rgb: np.ndarray, size: int) -> np.ndarray:
+    return cv2.resize(rgb, (size, size), interpolation=cv2.INTER_AREA if max(rgb.shape) > size else cv2.INTER_LINEAR)
+
+
+@functools.cache
+def _landmark_model() -> Any:
+    return dlib.shape_predictor(str(downloads.LANDMARKS.path()))

@@ -1,0 +1,218 @@
+"""Images and videos as 8-bit RGB frames, the right way up."""
+
+import abc
+import os
+import re
+import struct
+import warnings
+from collections.abc import Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+# FFmpeg reads this once, on first use. Its complaints reach the user as `Unreadable` instead.
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from relafjax.media.suffixes import IMAGE_SUFFIXES
+
+MAX_PIXELS = 120_000_000
+IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+SEEK_BEYOND = 600  # frames; a shorter gap is decoded, which is exact and about as quick
+
+
+class Unreadable(Exception):
+    """A file that cannot be decoded. The message says why."""
+
+
+class Frame(NamedTuple):
+    number: int
+    seconds: float | None  # None for a still
+    rgb: np.ndarray  # uint8 [H, W, 3]
+
+
+class Footage(abc.ABC):
+    """`count` frames, to be read in increasing order. `note` names any defect that did not stop the reading."""
+
+    count: int
+    rate = Fraction(25)  # frames a second
+    note: str = ""
+
+    @abc.abstractmethod
+    def read(self, position: int) -> Frame | None:
+        """The frame at this position, or None if the footage ends before it."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+
+def open_footage(paths: Sequence[Path]) -> Footage:
+    """One image or video, known by its content and not its name, or several images that are one video's frames."""
+    if len(paths) > 1:
+        return Stills(paths)
+    try:
+        image = _open_image(paths[0])
+    except UnidentifiedImageError:
+        return Video(paths[0])
+    # A JPEG's or TIFF's further pictures are previews and pages, not frames.
+    if image.format in ("GIF", "WEBP", "PNG") and getattr(image, "is_animated", False):
+        return Animation(image)
+    image.close()
+    return Stills(paths)
+
+
+def frame_number(path: Path) -> int | None:
+    """The last number in a frame's file name."""
+    digits = re.findall(r"\d+", path.stem)
+    return int(digits[-1]) if digits and len(digits[-1]) < 10 else None
+
+
+class Stills(Footage):
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths, self.count = paths, len(paths)
+        named = {frame_number(path): path for path in paths}
+        numbers = [number for number in named if number is not None]
+        self._numbers = numbers if len(numbers) == len(paths) > 1 else list(range(len(paths)))
+
+    def read(self, position: int) -> Frame | None:
+        path = self._paths[position]
+        try:
+            with _open_image(path) as image:
+                return Frame(self._numbers[position], None, _to_rgb(image))
+        except Exception as error:  # Pillow's decoders raise many kinds.
+            if self.count == 1:
+                raise Unreadable(f"damaged image: {error}") from error
+            self.note = f"{path.name} is unreadable: {error}"
+            return None
+
+    def close(self) -> None:
+        """No file stays open between reads."""
+
+
+class Animation(Footage):
+    def __init__(self, image: Image.Image) -> None:
+        self._image, self._position, self._seconds = image, 0, 0.0
+        self.count = getattr(image, "n_frames", 1)
+
+    def read(self, position: int) -> Frame | None:
+        try:
+            while self._position < position:
+                self._image.load()  # WebP gives a frame's duration only then
+                self._seconds += self._image.info.get("duration", 0) / 1000
+                self._position += 1
+                self._image.seek(self._position)
+            return Frame(position, self._seconds, _to_rgb(self._image))
+        except Exception as error:
+            raise Unreadable(f"damaged at frame {self._position}: {error}") from error
+
+    def close(self) -> None:
+        self._image.close()
+
+
+class Video(Footage):
+    def __init__(self, path: Path) -> None:
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        # The header's count is only a hint. Counting packets is exact, and decodes nothing.
+        packets = _open_capture(path, cv2.CAP_PROP_FORMAT, -1)
+        declared = round(packets.get(cv2.CAP_PROP_FRAME_COUNT))
+        _check_pixels(int(packets.get(cv2.CAP_PROP_FRAME_WIDTH)), int(packets.get(cv2.CAP_PROP_FRAME_HEIGHT)))
+        self.count = sum(iter(packets.grab, False))
+        packets.release()
+        if self.count == 0:
+            raise Unreadable("no video frames")
+        # OpenCV seeks by the header's frame rate, so it can be trusted only if the header is.
+        self._seekable = abs(declared - self.count) <= 1 + self.count // 100
+        if not self._seekable and declared > self.count:
+            if _is_cut_short(path):
+                raise Unreadable(f"truncated: {self.count} of {declared} frames are there")
+            self.note = f"its header promises {declared} frames, and it has {self.count}"
+        self._capture = _open_capture(path, cv2.CAP_PROP_N_THREADS, 1)
+        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+        self.rate = Fraction(self._capture.get(cv2.CAP_PROP_FPS)).limit_denominator(1001)
+        self._next = 0
+
+    def read(self, position: int) -> Frame | None:
+        if self._seekable and position - self._next > SEEK_BEYOND:
+            self._capture.set(cv2.CAP_PROP_POS_FRAMES, position)
+            self._next = position
+        while self._next <= position and self._capture.grab():
+            self._next += 1
+        decoded, bgr = self._capture.retrieve() if self._next > position else (False, None)
+        if decoded and bgr is not None:
+            seconds = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            return Frame(position, seconds, cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
+        # A trimmed video keeps some packets that it never shows, but not most of them.
+        self.note = f"decoding stopped at frame {self._next} of {self.count}"
+        if self._next < self.count / 2:
+            raise Unreadable(f"damaged: {self.note}")
+        return None
+
+    def close(self) -> None:
+        self._capture.release()
+
+
+def _open_capture(path: Path, *settings: int) -> cv2.VideoCapture:
+    # Absolute, so that FFmpeg takes no name for a protocol; as bytes, because a name need not be valid text.
+    name = os.fsencode(path.absolute())
+    capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG, list(settings))  # type: ignore[call-overload]
+    if not capture.isOpened():
+        if _is_cut_short(path):
+            raise Unreadable("truncated: the file ends before its index")
+        kind = "an image" if path.suffix.lower() in IMAGE_SUFFIXES else "a video"
+        raise Unreadable(f"not {kind} in a known format")
+    return capture
+
+
+def _is_cut_short(path: Path) -> bool:
+    """Whether an MP4, MOV, AVI or Matroska file is shorter than its own structure says."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(128)
+        if head.startswith(b"RIFF"):
+            return size < int.from_bytes(head[4:8], "little") < 0xFFFFFFFF
+        if head.startswith(b"\x1a\x45\xdf\xa3") and (segment := head.partition(b"\x18\x53\x80\x67\x01")[2]):
+            return size < int.from_bytes(segment[:7]) < 2**56 - 1  # all ones is a stream of unknown length
+        end = 0
+        while head[4:8] == b"ftyp" and end + 16 <= size:
+            file.seek(end)
+            length, _, long_length = struct.unpack(">I4sQ", file.read(16))
+            length = long_length if length == 1 else length
+            if length < 8:
+                return False
+            end += length
+        return end > size
+
+
+def _open_image(path: Path) -> Image.Image:
+    try:
+        if not path.is_file():
+            raise Unreadable("not a regular file" if path.exists() else "no such file")
+        if path.stat().st_size == 0:
+            raise Unreadable("empty file")
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(path, formats=IMAGE_FORMATS)
+    except Image.DecompressionBombError as error:
+        raise Unreadable(f"more than the limit of {MAX_PIXELS:,} pixels") from error
+    except UnidentifiedImageError:
+        raise
+    except OSError as error:
+        raise Unreadable(error.strerror or f"damaged image: {error}") from error
+    _check_pixels(*image.size)
+    return image
+
+
+def _check_pixels(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Unreadable(f"{width}x{height} is more than the limit of {MAX_PIXELS:,} pixels")
+
+
+def _to_rgb(image: Image.Image) -> np.ndarray:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif "transparency" in image.info:
+        image = image.convert("RGBA")
+    return np.asarray(image.convert("RGB"))

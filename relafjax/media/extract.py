@@ -1,0 +1,136 @@
+"""Footage to face crops. Preparing a dataset and scoring a user's file both come through here."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from relafjax.errors import UserError
+from relafjax.media import detect
+from relafjax.media.crop import crop_face, resize
+from relafjax.media.decode import Footage, Frame, Unreadable, open_footage
+from relafjax.media.settings import FaceSettings, Sampling
+from relafjax.media.tracking import Sighting, main_person
+
+NEIGHBOURS = 2  # frames tried after a faceless one
+MAX_PEOPLE = 8  # followed at once, largest first
+
+Degrade = Callable[[Frame], np.ndarray]
+
+
+class Crop(NamedTuple):
+    frame: int
+    seconds: float | None
+    box: tuple[int, ...]  # left, top, right, bottom in the frame
+    rgb: np.ndarray
+
+
+class Extraction(NamedTuple):
+    crops: list[Crop]
+    sampled: int  # frames asked for
+    most_faces: int  # in any one frame
+    note: str
+
+
+def unchanged(frame: Frame) -> np.ndarray:
+    return frame.rgb
+
+
+def one_person(
+    footage: Footage,
+    sampling: Sampling,
+    settings: FaceSettings,
+    key: str,
+    mask: Path | None = None,
+    degrade: Degrade = unchanged,
+) -> Extraction:
+    """At most one crop for each sampled frame, all of one person. Faces are found before `degrade`, and cut after."""
+    positions = sampling.positions(footage.count, key)
+    sightings, crops, effort, most_faces = [], [], 1, 0
+    for start, stop in zip(positions, [*positions[1:], sampling.limit(footage.count)], strict=True):
+        for position in range(start, min(start + 1 + NEIGHBOURS, stop)):
+            if (frame := footage.read(position)) is None:
+                break
+            # A neighbour gets only the search that last worked, which keeps a faceless clip cheap.
+            faces, tried = detect.find_first(frame.rgb, settings.detector, None if position == start else effort)
+            if faces:
+                effort, most_faces = tried, max(most_faces, len(faces))
+                sightings += [Sighting(position, face) for face in faces[:MAX_PEOPLE]]
+                crops += _cut(frame._replace(rgb=degrade(frame)), faces[:MAX_PEOPLE], settings)
+                shape = frame.rgb.shape
+                break
+
+    note = footage.note
+    if mask and most_faces > 1:
+        try:
+            sightings = list(_under_mask(sightings, mask, shape))
+        except Unreadable as error:
+            note = f"its mask was not used: {error}"
+    return Extraction([crops[index] for index in main_person(sightings)], len(positions), most_faces, note)
+
+
+def prominent_faces(footage: Footage, sampling: Sampling, settings: FaceSettings) -> Extraction:
+    """In each sampled frame, every face of at least half the largest one's area."""
+    positions = sampling.positions(footage.count, key="")
+    crops, most_faces = [], 0
+    for frame in _frames(footage, positions):
+        faces = detect.find_all(frame.rgb, settings.detector)
+        most_faces = max(most_faces, len(faces))
+        crops += _cut(frame, [face for face in faces if 2 * face.side**2 >= faces[0].side ** 2], settings)
+    return Extraction(crops, len(positions), most_faces, footage.note)
+
+
+def from_file(path: Path, sampling: Sampling, settings: FaceSettings) -> Extraction:
+    with failures_as_unreadable(), contextlib.closing(open_footage([path])) as footage:
+        return prominent_faces(footage, sampling, settings)
+
+
+@contextlib.contextmanager
+def failures_as_unreadable() -> Iterator[None]:
+    """Whatever one file does to a decoder or a detector, the other files go on."""
+    try:
+        yield
+    except (Unreadable, UserError):
+        raise
+    except Exception as error:
+        raise Unreadable(f"{type(error).__name__}: {error}") from error
+
+
+def ready_made(footage: Footage, frames: int, size: int, degrade: Degrade = unchanged) -> Extraction:
+    """Up to `frames` frames that are crops already, evenly spread."""
+    positions = Sampling(frames, window=0, spacing="even").positions(footage.count, key="")
+    crops = [
+        Crop(frame.number, frame.seconds, (0, 0, *frame.rgb.shape[1::-1]), resize(degrade(frame), size))
+        for frame in _frames(footage, positions)
+    ]
+    if not crops:
+        raise Unreadable(footage.note)
+    return Extraction(crops, len(positions), 1, footage.note)
+
+
+def _frames(footage: Footage, positions: list[int]) -> Iterator[Frame]:
+    return (frame for position in positions if (frame := footage.read(position)) is not None)
+
+
+def _cut(frame: Frame, faces: list[detect.Face], settings: FaceSettings) -> list[Crop]:
+    return [
+        Crop(frame.number, frame.seconds, tuple(map(round, face.box.tolist())), crop_face(frame.rgb, face, settings))
+        for face in faces
+    ]
+
+
+def _under_mask(sightings: list[Sighting], path: Path, shape: tuple[int, ...]) -> Iterator[Sighting]:
+    with contextlib.closing(open_footage([path])) as masks:
+        if masks.count <= sightings[-1].frame:
+            raise Unreadable(f"it has only {masks.count} frames")
+        mask = None
+        for sighting in sightings:
+            if mask is None or mask.number != sighting.frame:
+                mask = masks.read(sighting.frame)
+            if mask is None:
+                raise Unreadable(masks.note)
+            left, top, right, bottom = (sighting.face.box.clip(0) * mask.rgb.shape[0] / shape[0]).astype(int)
+            covered = mask.rgb[top:bottom, left:right].max(-1) > 16  # above a codec's noise
+            yield sighting._replace(forged=covered.sum() / max(1, covered.size))

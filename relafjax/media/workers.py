@@ -1,0 +1,99 @@
+"""Runs decoders in processes of their own, so that a file that crashes or hangs one costs only that file."""
+
+import collections
+import concurrent.futures
+import os
+import queue
+import signal
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self, TypeVar
+
+import cv2
+import loky
+from loky.process_executor import TerminatedWorkerError
+
+from relafjax.media.decode import Unreadable
+
+TIME_LIMIT = 1800  # seconds for one file
+IDLE_LIMIT = 20  # seconds, after which a process exits; that also ends any whose parent was killed
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Workers:
+    """Up to `count` processes (0: one for each core), started on demand. Any thread may use them."""
+
+    def __init__(self, count: int = 0) -> None:
+        self.count = count or loky.cpu_count()
+        self._closed = False
+        self._started: set[loky.ProcessPoolExecutor] = set()
+        self._idle: queue.LifoQueue[loky.ProcessPoolExecutor | None] = queue.LifoQueue()
+        for _ in range(self.count):
+            self._idle.put(None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        for process in list(self._started):
+            process.shutdown(kill_workers=True)
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """`function(*arguments)` in a worker. Raises `Unreadable` if it hangs, or kills its process twice."""
+        try:
+            return self._attempt(function, arguments)
+        except TerminatedWorkerError:
+            pass  # Perhaps not the file's fault: the system kills processes too.
+        try:
+            return self._attempt(function, arguments)
+        except TerminatedWorkerError as error:
+            self._attempt(os.getpid, ())  # If no worker can start at all, that must not be blamed on the files.
+            raise Unreadable("it crashed the decoder") from error
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 2) -> Iterator[Result]:
+        """`function(item)` in order, from threads that may each `call`, at most `ahead` items a worker in advance."""
+        threads = concurrent.futures.ThreadPoolExecutor(self.count)
+        pending: collections.deque[concurrent.futures.Future[Result]] = collections.deque()
+        try:
+            for item in items:
+                pending.append(threads.submit(function, item))
+                if len(pending) >= ahead * self.count:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def _attempt(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+        # One executor for each process: in a shared one, a crash would fail every file in flight.
+        process = self._idle.get()
+        try:
+            if self._closed:
+                raise concurrent.futures.CancelledError
+            if process is None:
+                process = loky.ProcessPoolExecutor(1, timeout=IDLE_LIMIT, initializer=_start, env=_ONE_THREAD)
+                self._started.add(process)
+            try:
+                return process.submit(function, *arguments).result(TIME_LIMIT)
+            except (TerminatedWorkerError, TimeoutError) as error:
+                process.shutdown(kill_workers=True)
+                self._started.discard(process)
+                process = None
+                if isinstance(error, TimeoutError):
+                    raise Unreadable(f"not decoded within {TIME_LIMIT} seconds") from error
+                raise
+        finally:
+            self._idle.put(process)
+
+
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONFAULTHANDLER": ""}
+
+
+def _start() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    cv2.setNumThreads(1)
