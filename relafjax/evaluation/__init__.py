@@ -1,0 +1,1 @@
+"""Score files, and every metric and plot that is computed from them."""

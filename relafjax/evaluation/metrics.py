@@ -1,0 +1,81 @@
+"""ACC, AUC, AP and EER, from how many real and fake examples have each score.
+
+Working from counts lets the bootstrap evaluate all of its resamples at once, with the same code.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+NAMES = ("auc", "acc", "ap", "eer")
+ACC_THRESHOLD = 0.5  # as in the papers; a score of exactly this counts as fake
+
+Metrics = dict[str, float | int | None]
+
+
+class Counts(NamedTuple):
+    scores: np.ndarray  # [B], falling
+    real: np.ndarray  # [..., B]
+    fake: np.ndarray  # [..., B]
+
+    @classmethod
+    def of(cls, labels: np.ndarray, scores: np.ndarray) -> "Counts":
+        distinct, place = np.unique(-scores, return_inverse=True)
+        real, fake = (np.bincount(place[labels == label], minlength=len(distinct)) for label in (0, 1))
+        return cls(-distinct, real, fake)
+
+    def roc(self) -> tuple[np.ndarray, np.ndarray]:
+        """False- and true-positive rates, each [..., B + 1], from 0 to 1. NaN for a class that is absent."""
+
+        def rate(counts: np.ndarray) -> np.ndarray:
+            with np.errstate(invalid="ignore"):
+                return np.cumulative_sum(counts, axis=-1, include_initial=True) / counts.sum(-1, keepdims=True)
+
+        return rate(self.real), rate(self.fake)
+
+    def metrics(self) -> dict[str, np.ndarray]:
+        false, true = self.roc()
+        flagged, caught = np.cumsum(self.real + self.fake, -1), np.cumsum(self.fake, -1)
+        correct = np.where(self.scores >= ACC_THRESHOLD, self.fake, self.real).sum(-1)
+        auc = np.trapezoid(true, false, axis=-1)
+        precision = (np.diff(true) * caught / np.maximum(flagged, 1)).sum(-1)
+
+        # The EER is where the curve, drawn with straight lines, crosses false + true = 1.
+        gap = false + true - 1
+        ends = np.maximum(1, np.argmax(gap >= 0, axis=-1))[..., None] + (-1, 0)
+        (gap_0, gap_1), (false_0, false_1) = (np.moveaxis(np.take_along_axis(x, ends, -1), -1, 0) for x in (gap, false))
+        eer = false_0 + (false_1 - false_0) * gap_0 / (gap_0 - gap_1)
+        return {
+            "auc": auc,
+            "acc": correct / flagged[..., -1],
+            "ap": np.where(np.isnan(auc), np.nan, precision),
+            "eer": eer,
+        }
+
+
+def measure(labels: np.ndarray, scores: np.ndarray) -> Metrics:
+    """Fractions, with None for any that is undefined, and the count `n`."""
+    values = Counts.of(labels, scores).metrics() if len(labels) else dict.fromkeys(NAMES, np.array(np.nan))
+    return {**{name: None if np.isnan(values[name]) else float(values[name]) for name in NAMES}, "n": len(labels)}
+
+
+class Threshold(NamedTuple):
+    """A score from which a video is called fake, and how that did on the validation videos."""
+
+    score: float
+    false_positive_rate: float
+    true_positive_rate: float
+    real_videos: int
+    fake_videos: int
+
+
+def choose_threshold(labels: np.ndarray, scores: np.ndarray) -> Threshold:
+    """The one with the best balanced accuracy, midway between two neighbouring scores."""
+    counts = Counts.of(labels, scores)
+    false, true = counts.roc()
+    best = int(np.argmax(np.round(true - false, 12)[1:])) + 1
+    above, below = np.append(counts.scores, 0)[best - 1 : best + 1]
+    midway = max((above + below) / 2, np.nextafter(below, above))
+    return Threshold(
+        float(midway), float(false[best]), float(true[best]), int(counts.real.sum()), int(counts.fake.sum())
+    )

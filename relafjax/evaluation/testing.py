@@ -1,0 +1,61 @@
+"""Scores a model on test sets, once each, and writes the metrics and the report."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from etils import epath
+
+from relafjax import hosts, tables
+from relafjax.data.datasets import Dataset
+from relafjax.data.records import Records
+from relafjax.evaluation.forward import Forward
+from relafjax.evaluation.metrics import NAMES
+from relafjax.evaluation.report import write_report
+from relafjax.evaluation.results import Run
+from relafjax.models.registry import Variables
+
+USABLE_SHARE = 0.9  # of a test set's clips, below which its figures are not the benchmark's
+
+log = logging.getLogger(__name__)
+
+
+def score_test_set(
+    folder: epath.Path,
+    dataset: Dataset,
+    records: Records,
+    forward: Forward,
+    variables: Variables,
+    model_id: str,
+    model_caveats: Sequence[str],
+) -> None:
+    """Does nothing if this model has already been scored on these records."""
+    result, origin = Run(folder).result(dataset.name), f"{model_id}:{records.content}"
+    if hosts.on_leader(functools.partial(result.comes_from, origin)):
+        return
+    scores = forward.score_records(variables, records, records.rows(), f"Testing on {dataset.name}")
+    caveats = list(model_caveats)
+    if shortfall := dataset.builder.shortfall("test"):
+        caveats.append(f"tested on {shortfall}")
+    if len(scores.videos) < USABLE_SHARE * len(dataset.clips("test")):
+        caveats.append(f"only {len(scores.videos):,} of {len(dataset.clips('test')):,} test clips gave a face")
+    details = {"dataset": dataset.name, "origin": origin, "identity": dataset.identity(), "caveats": caveats}
+    hosts.on_leader(functools.partial(result.write, scores, records, details))
+
+
+def publish(folder: epath.Path) -> dict[str, Any]:
+    """Writes `metrics.json` and `report.html` from the folder's score files, and returns the metrics."""
+    run = Run(folder)
+    summaries = run.write_metrics()
+    write_report([run], folder / "report.html")
+    rows = [["Test set", "Level", *map(str.upper, NAMES), "Count"]]
+    for dataset, summary in summaries.items():
+        for level in ("frame", "video"):
+            figures = ("-" if summary[level][name] is None else f"{summary[level][name]:.4f}" for name in NAMES)
+            rows.append([dataset, level, *figures, summary[level]["n"]])
+        if "undefined" in summary:
+            log.warning("%s: %s", dataset, summary["undefined"])
+    if summaries:
+        log.info("%s", tables.align(rows))
+    return summaries

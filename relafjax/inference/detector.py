@@ -1,0 +1,127 @@
+"""Scores users' own photos and videos."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from relafjax import runtime
+from relafjax.errors import UserError
+from relafjax.evaluation.forward import Forward
+from relafjax.evaluation.scores import video_means
+from relafjax.inference.saved import SavedModel
+from relafjax.media import extract
+from relafjax.media.crop import resize
+from relafjax.media.decode import Unreadable
+from relafjax.media.settings import FaceSettings, Sampling
+from relafjax.media.suffixes import find_media
+from relafjax.media.workers import Workers
+
+FRAMES = 32
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoredFace:
+    frame: int
+    seconds: float | None  # None for a still
+    box: tuple[int, ...]  # left, top, right, bottom
+    score: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Prediction:
+    """One file's result.
+
+    Attributes:
+        status: `ok`, `no_face` or `unreadable`. Only `ok` has a score and a verdict.
+        score: The probability of fake: the mean over frames of each frame's highest score.
+        verdict: `real` or `fake`.
+        faces: The most found in any sampled frame.
+        note: Why the file is unreadable, or a defect that did not stop it from being read.
+    """
+
+    path: str
+    status: str
+    score: float | None = None
+    verdict: str | None = None
+    faces: int = 0
+    note: str = ""
+    scored: tuple[ScoredFace, ...] = dataclasses.field(default=(), repr=False)
+
+
+def sampling_for(frames: int = FRAMES) -> Sampling:
+    return Sampling(frames, window=0, spacing="even")
+
+
+def list_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
+    """Each file as given, and the media in each folder."""
+    files = []
+    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+        found = list(find_media(path)) if path.is_dir() else [path]
+        if not found:
+            raise UserError(f"There are no images or videos in {path}.")
+        files += found
+    return files
+
+
+class Detector:
+    """A trained model, with the face settings and the threshold that were stored with it."""
+
+    def __init__(self, saved: SavedModel, detector: str | None = None) -> None:
+        runtime.cache_compiled_code()
+        config = saved.card.config()
+        self.faces = FaceSettings(detector or config.data.faces.detector, config.data.faces.crop, config.model.size)
+        self.stored_detector: str = config.data.faces.detector
+        self.threshold = saved.card.threshold
+        self.model = saved.build()
+        self._forward = Forward(self.model, self.faces.size, jax.local_devices()[:1], device_batch=FRAMES)
+        self.variables = self._forward.place(saved.variables)
+        self._workers = Workers()
+
+    @classmethod
+    def load(cls, path: PathLike, model_class: str | None = None, detector: str | None = None) -> "Detector":
+        return cls(SavedModel.load(path, model_class), detector)
+
+    def score_faces(self, crops: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
+        """The probability of fake for each of these uint8 RGB crops, [N, H, W, 3]. Any size is resized."""
+        crops = [np.asarray(crop) for crop in crops]
+        for crop in crops:
+            if crop.dtype != np.uint8 or crop.ndim != 3 or crop.shape[-1] != 3 or not crop.size:
+                raise UserError(f"Faces must be uint8 RGB, [N, H, W, 3]. One is {crop.dtype} of shape {crop.shape}.")
+        return self._forward.score_crops(self.variables, [resize(crop, self.faces.size) for crop in crops])
+
+    def predict(self, paths: PathLike | Iterable[PathLike], frames: int = FRAMES) -> list[Prediction]:
+        """One result for each file, and for each image or video in each folder."""
+        return [prediction for prediction, _ in self.stream(list_files(paths), frames)]
+
+    def stream(self, files: Iterable[Path], frames: int = FRAMES) -> Iterator[tuple[Prediction, list[np.ndarray]]]:
+        """Results in order as they finish, each with the crops of its `scored`. Later files are decoded meanwhile."""
+        self.faces.fetch_models()
+        read = functools.partial(self._read, sampling_for(frames))
+        return (self._judge(path, found) for path, found in self._workers.map(read, files))
+
+    def _read(self, sampling: Sampling, path: Path) -> tuple[Path, extract.Extraction | Unreadable]:
+        try:
+            return path, self._workers.call(extract.from_file, path.absolute(), sampling, self.faces)
+        except Unreadable as error:
+            return path, error
+
+    def _judge(self, path: Path, found: extract.Extraction | Unreadable) -> tuple[Prediction, list[np.ndarray]]:
+        if isinstance(found, Unreadable):
+            return Prediction(str(path), "unreadable", note=str(found)), []
+        if not found.crops:
+            return Prediction(str(path), "no_face", note=found.note), []
+        # A batch holds one file's faces only, so that no score depends on what else was scored.
+        crops = [crop.rgb for crop in found.crops]
+        scores = self.score_faces(crops)
+        frames = np.array([crop.frame for crop in found.crops])
+        score = float(video_means(np.zeros_like(frames), frames, scores)[0])
+        verdict = "fake" if score >= self.threshold.score else "real"
+        scored = tuple(ScoredFace(*crop[:3], value) for crop, value in zip(found.crops, scores.tolist(), strict=True))
+        return Prediction(str(path), "ok", score, verdict, found.most_faces, found.note, scored), crops

@@ -1,0 +1,32 @@
+"""Writes a model as a folder of its own."""
+
+import jax
+import numpy as np
+from etils import epath
+
+from relafjax import storage
+from relafjax.errors import UserError
+from relafjax.evaluation.forward import crop_logits
+from relafjax.inference.saved import SavedModel
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+STABLEHLO_FILE = "model.stablehlo"
+
+
+def export(saved: SavedModel, folder: epath.Path, kind: str) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} already exists. Export to a new or empty folder.")
+    if kind == "orbax":
+        saved.save(folder)
+    else:
+        storage.write_bytes(folder / STABLEHLO_FILE, to_stablehlo(saved))
+        saved.card.write(folder, kind)
+
+
+def to_stablehlo(saved: SavedModel) -> bytes:
+    """uint8 RGB crops [N, size, size, 3], for any N, to float32 probabilities of fake. The weights are inside."""
+    model, size = saved.build("float32"), saved.card.config().model.size
+    score = jax.jit(lambda crops: jax.nn.sigmoid(crop_logits(model, saved.variables, crops)))
+    crops = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), size, size, 3), np.uint8)
+    with jax.default_matmul_precision("highest"):
+        return bytes(jax.export.export(score, platforms=PLATFORMS)(crops).serialize())

@@ -1,0 +1,62 @@
+"""The pictures that `predict --heatmaps` writes."""
+
+import functools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image, ImageDraw
+
+from relafjax import storage
+from relafjax.inference.detector import Detector, Prediction
+from relafjax.inference.grad_cam import grad_cam
+
+FACES = 6  # the highest-scoring of each file
+TILE, CAPTION = 224, 18
+
+
+class Heatmaps:
+    def __init__(self, detector: Detector, folder: Path) -> None:
+        self._detector, self._folder = detector, folder
+        self._heat = jax.jit(functools.partial(grad_cam, detector.model))
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def write(self, prediction: Prediction, crops: Sequence[np.ndarray]) -> None:
+        if prediction.status != "ok":
+            return
+        # The digest keeps apart files of one name in different folders.
+        path = Path(prediction.path)
+        stem = re.sub(r"[^\w-]", "_", path.stem)[:50] + "-" + storage.digest(str(path.absolute()))[:6]
+        self._overlays(prediction, crops).save(self._folder / f"{stem}.heatmap.png")
+        if prediction.scored[0].seconds is not None:
+            self._timeline(prediction).savefig(self._folder / f"{stem}.timeline.png")
+
+    def _overlays(self, prediction: Prediction, crops: Sequence[np.ndarray]) -> Image.Image:
+        """Each face above its overlay, in order of time."""
+        shown = sorted(sorted(range(len(crops)), key=lambda index: -prediction.scored[index].score)[:FACES])
+        sheet = Image.new("RGB", (TILE * len(shown), 2 * TILE + CAPTION))
+        for column, index in enumerate(shown):
+            face, crop = prediction.scored[index], crops[index]
+            heat = np.asarray(self._heat(self._detector.variables, crop[None]))[0]
+            opacity = 0.6 * heat[..., None]
+            overlay = (1 - opacity) * crop + opacity * 255 * matplotlib.colormaps["turbo"](heat)[..., :3]
+            for row, picture in enumerate((crop, overlay.astype(np.uint8))):
+                sheet.paste(Image.fromarray(picture).resize((TILE, TILE)), (column * TILE, row * TILE))
+            caption = f"score {face.score:.3f}" + ("" if face.seconds is None else f" at {face.seconds:.1f} s")
+            ImageDraw.Draw(sheet).text((column * TILE + 4, 2 * TILE + 2), caption, "white", font_size=12)
+        return sheet
+
+    def _timeline(self, prediction: Prediction) -> Figure:
+        highest: dict[float, float] = {}
+        for face in prediction.scored:
+            highest[face.seconds or 0] = max(face.score, highest.get(face.seconds or 0, 0))
+        figure = Figure(figsize=(8, 2.8), layout="constrained")
+        axes = figure.add_subplot(xlabel="Seconds", ylabel="Score", ylim=(-0.03, 1.03))
+        axes.plot(list(highest), list(highest.values()), "o-", markersize=4, label="highest face")
+        axes.axhline(self._detector.threshold.score, color="#d55e00", linestyle="--", label="threshold for the mean")
+        figure.legend(loc="outside upper right", ncols=2, frameon=False)
+        return figure

@@ -1,0 +1,143 @@
+"""A model folder: `model.json`, and the weights as an Orbax checkpoint. Nothing in it is ever run as code."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+from flax import traverse_util
+from ml_collections import ConfigDict
+
+from relafjax import config as configs
+from relafjax import hosts, runtime, storage
+from relafjax.errors import UserError, first_line
+from relafjax.evaluation.metrics import Threshold
+from relafjax.models import registry
+
+FORMAT_VERSION = 1
+CARD_FILE = "model.json"  # written last, so its presence says that the weights are whole
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    """All that is stored beside the weights.
+
+    Attributes:
+        settings: The config keys that it was trained under, flat, without any that name a local path.
+        training: The step, the validation AUC, the training set's identity, and the reasons, if any, why its results
+            do not compare with published ones.
+    """
+
+    settings: dict[str, Any]
+    threshold: Threshold
+    training: dict[str, Any]
+    checksum: str
+
+    def config(self) -> ConfigDict:
+        return configs.override(configs.defaults(), self.settings)
+
+    def write(self, folder: epath.Path, kind: str) -> None:
+        fields = {**dataclasses.asdict(self), "threshold": self.threshold._asdict()}
+        storage.write_json(folder / CARD_FILE, {"format_version": FORMAT_VERSION, "format": kind, **fields})
+
+    @classmethod
+    def read(cls, folder: epath.Path) -> "Card":
+        try:
+            fields = storage.read_json(folder / CARD_FILE)
+            if (version := fields["format_version"]) > FORMAT_VERSION:
+                raise UserError(
+                    f"{folder} has format version {version}, and this relafjax reads up to {FORMAT_VERSION}. Upgrade it."
+                )
+            if fields["format"] != "orbax":
+                raise UserError(
+                    f"{folder} is a {fields['format']} export, which runs with JAX alone: see docs/scoring.md."
+                )
+            threshold = Threshold(**{name: number + 0 for name, number in fields["threshold"].items()})
+            return cls(dict(fields["settings"]), threshold, dict(fields["training"]), fields["checksum"])
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(f"{folder / CARD_FILE} is damaged ({type(error).__name__}: {error}).") from error
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedModel:
+    card: Card
+    variables: registry.Variables  # NumPy arrays
+
+    def build(self, precision: str = "auto") -> nn.Module:
+        return registry.build(self.card.config().model.to_dict(), runtime.compute_dtype(precision))
+
+    def save(self, folder: epath.Path) -> None:
+        """Every host calls this."""
+        with ocp.StandardCheckpointer() as checkpointer:
+            checkpointer.save(storage.absolute(folder) / "weights", self.variables, force=True)
+        hosts.on_leader(lambda: self.card.write(folder, "orbax"))
+
+    @classmethod
+    def load(cls, path: epath.PathLike, model_class: str | None = None) -> "SavedModel":
+        folder = find_folder(path)
+        card = Card.read(folder)
+        config = card.config()
+        _check_class(folder, config.model.name, model_class)
+        shapes = registry.shapes(registry.build(config.model.to_dict()), config.model.size)
+        target = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
+        try:
+            with ocp.StandardCheckpointer() as checkpointer:
+                variables = checkpointer.restore(storage.absolute(folder) / "weights", target)
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            raise UserError(
+                f"The weights in {folder} are damaged, or do not fit {config.model.name}: {first_line(error)}"
+            ) from error
+        if checksum(variables) != card.checksum:
+            raise UserError(f"The weights in {folder} are damaged: their checksum differs from {CARD_FILE}'s.")
+        if jax.tree.map(np.shape, variables) != jax.tree.map(np.shape, target):
+            raise UserError(f"The weights in {folder} do not fit the model that {CARD_FILE} describes.")
+        return cls(card, variables)
+
+
+def portable_settings(config: ConfigDict) -> dict[str, Any]:
+    """What a model needs of its config, with nothing that gives away where its files lay."""
+    kept = ("model.", "data.faces.", "data.sampling.", "data.test_subsets", "data.methods")
+    settings = {key: value for key, value in configs.flatten(config.to_dict()).items() if key.startswith(kept)}
+    dataset = config.data.train.partition("@")[0]
+    settings["data.train"] = dataset[dataset.rfind("/", 0, max(0, dataset.find(".py"))) + 1 :]
+    settings["model.pretrained"] = epath.Path(config.model.pretrained).name
+    return settings
+
+
+def checksum(variables: registry.Variables) -> str:
+    digest = hashlib.sha256()
+    for name, value in sorted(traverse_util.flatten_dict(variables, sep="/").items()):
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+    return digest.hexdigest()
+
+
+def find_folder(path: epath.PathLike) -> epath.Path:
+    """The model's own folder, given it or its run's."""
+    folder = epath.Path(path)
+    for candidate in (folder, folder / "model"):
+        if (candidate / CARD_FILE).exists():
+            return candidate
+    if (folder / "checkpoints").exists():
+        raise UserError(
+            f"The run in {folder} has not finished, so it has no model yet. Repeat its command to resume it."
+        )
+    raise UserError(
+        f"{folder} is neither a run's folder nor a model: it has no {CARD_FILE}."
+        if folder.exists()
+        else f"There is no model folder {folder}."
+    )
+
+
+def _check_class(folder: epath.Path, stored: str, named: str | None) -> None:
+    if named and named != stored:
+        raise UserError(f"{folder} holds a model of the class {stored!r}, not {named}.")
+    if stored not in registry.BUILT_IN and not named:
+        raise UserError(
+            f"{folder} needs the class {stored!r}, and importing it would run its code. If you trust that code, name "
+            "the class yourself, with --model_class or relafjax.load's model_class."
+        )

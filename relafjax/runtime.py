@@ -1,0 +1,35 @@
+"""This process's devices: what they compute in, and how JAX is set up for them."""
+
+import ctypes
+import platform
+
+import jax
+import jax.numpy as jnp
+
+from relafjax import downloads
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # glibc's mallopt parameters
+
+
+def compute_dtype(precision: str) -> jnp.dtype:
+    if precision == "auto":
+        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return jnp.dtype(precision)
+
+
+def describe() -> str:
+    return f"{jax.device_count()} x {jax.devices()[0].device_kind} on {jax.process_count()} host(s)"
+
+
+def cache_compiled_code() -> None:
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(downloads.cache_dir() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def keep_freed_memory() -> None:
+    """On a CPU, each step would otherwise get its gigabytes of scratch space from the system anew, page by page."""
+    if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)

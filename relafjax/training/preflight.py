@@ -1,0 +1,118 @@
+"""Finds everything that a run needs before any long work starts, and reports all that is missing at once."""
+
+import dataclasses
+import logging
+
+import flax.linen as nn
+from ml_collections import ConfigDict
+
+from relafjax import config as configs
+from relafjax import plugins, runtime
+from relafjax.data import datasets
+from relafjax.data.clips import LABELS, REAL
+from relafjax.data.datasets import Dataset
+from relafjax.errors import Problems, UserError, unknown
+from relafjax.models import registry
+from relafjax.training.mesh import Layout
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    config: ConfigDict  # as it will be run
+    model: nn.Module
+    pretrained: registry.Variables
+    layout: Layout
+    train: Dataset
+    tests: list[Dataset]
+
+    @property
+    def methods(self) -> list[str]:
+        return configs.comma_separated(self.config.data.methods)
+
+    def caveats(self) -> list[str]:
+        """Why this run's figures would not compare with a paper's."""
+        model, shortfall = self.config.model, self.train.builder.shortfall("train")
+        reasons = {
+            "no pretrained weights": model.pretrained == "none",
+            "a reduced model": (model.width, model.depth) != (1, 8) or model.size < 224,
+            f"trained for a set {self.config.train.steps:,} steps": self.config.train.steps,
+            f"trained on {shortfall}": shortfall,
+        }
+        return [reason for reason, holds in reasons.items() if holds]
+
+
+def test_names(config: ConfigDict) -> list[str]:
+    """By default, the training set's own test split."""
+    return [] if config.data.test == "none" else configs.comma_separated(config.data.test) or [config.data.train]
+
+
+def preflight(config: ConfigDict) -> Plan:
+    problems, recipe = Problems(), datasets.recipe_from(config)
+    with problems.check():
+        _check_source_keys(config)
+    with problems.check():
+        layout = Layout(config.train.batch_size, config.train.shards, config.train.accumulate)
+    with problems.check():
+        config = _resolve_model(config)
+        model = registry.build(config.model.to_dict(), runtime.compute_dtype(config.precision))
+        pretrained = registry.pretrained_variables(model, config.model.pretrained)
+        registry.overlay(registry.shapes(model, config.model.size), pretrained)
+
+    opened, identity = [], None
+    with problems.check():
+        train = datasets.open_dataset(config.data.train, config, trained_on=True)
+        opened.append(train)
+        identity = train.identity()
+        _check_training_set(train, configs.comma_separated(config.data.methods))
+    for name in test_names(config):
+        with problems.check():
+            opened.append(datasets.open_test_set(name, config, identity))
+            opened[-1].require("test")
+            if identity:
+                _check_apart(train, opened[-1])
+    with problems.check():
+        recipe.fetch_models(ready_made=bool(opened) and all(dataset.builder.ready_made for dataset in opened))
+    problems.raise_any()
+
+    for note in dict.fromkeys(
+        f"{dataset.builder.name}: {note}" for dataset in opened for note in dataset.builder.notes
+    ):
+        log.info("%s", note)
+    return Plan(config, model, pretrained, layout, train, opened[1:])
+
+
+def _resolve_model(config: ConfigDict) -> ConfigDict:
+    if config.model.pretrained == "imagenet" and not hasattr(registry.find_class(config.model.name), "load_pretrained"):
+        log.info("%s has no pretrained weights, and starts from its own initialisers", config.model.name)
+        return configs.override(config, {"model.pretrained": "none"})
+    return config
+
+
+def _check_source_keys(config: ConfigDict) -> None:
+    known = {*plugins.names("dataset"), *map(datasets.source_key, [config.data.train, *test_names(config)])}
+    for key in config.sources:
+        if key not in known:
+            raise unknown("config key", f"sources.{key}", (f"sources.{name}" for name in sorted(known)))
+
+
+def _check_training_set(dataset: Dataset, methods: list[str]) -> None:
+    dataset.require("train")
+    known = sorted({clip.method for clip in dataset.clips("train") if clip.label != REAL})
+    for method in methods:
+        if method not in known:
+            raise unknown(f"method of {dataset.name}", method, known)
+    for split in ("train", "val"):
+        labels = {c.label for c in dataset.clips(split) if not methods or c.label == REAL or c.method in methods}
+        if absent := [name for label, name in enumerate(LABELS) if label not in labels]:
+            raise UserError(
+                f"{dataset.name} has no {' or '.join(absent)} clips in its {split} split. Training needs both classes in "
+                "train and in val; `relafjax inspect` shows the counts."
+            )
+
+
+def _check_apart(train: Dataset, test: Dataset) -> None:
+    seen = {clip.files[0].resolve() for split in ("train", "val") for clip in train.clips(split)}
+    if shared := [clip.path for clip in test.clips("test") if clip.files[0].resolve() in seen]:
+        raise UserError(f"{len(shared):,} test clips of {test.name} are trained or validated on, such as {shared[0]}.")

@@ -1,0 +1,126 @@
+"""The main job: prepare what is missing, train or resume, export the best model, test it, and report."""
+
+import dataclasses
+import functools
+import logging
+from typing import Any
+
+from clu import parameter_overview
+from etils import epath
+from ml_collections import ConfigDict
+
+from relafjax import hosts, runtime, storage
+from relafjax.data import pipeline
+from relafjax.data.augment import Augmentation
+from relafjax.data.clips import FAKE, REAL, sample
+from relafjax.data.prepare import prepare
+from relafjax.data.records import Records
+from relafjax.data.runners import Runner, open_runner
+from relafjax.evaluation import testing
+from relafjax.evaluation.forward import Forward
+from relafjax.evaluation.metrics import choose_threshold
+from relafjax.inference import saved
+from relafjax.inference.detector import sampling_for
+from relafjax.models.registry import Variables
+from relafjax.training import workdir as workdirs
+from relafjax.training.checkpoints import Progress
+from relafjax.training.loop import fit
+from relafjax.training.preflight import Plan, preflight
+from relafjax.training.schedule import Schedule
+from relafjax.training.step import Trainer
+
+THRESHOLD_CLIPS = 500  # of each class
+
+log = logging.getLogger(__name__)
+
+
+def train_and_evaluate(config: ConfigDict, workdir: epath.PathLike) -> dict[str, Any]:
+    """Returns what it writes to `metrics.json`. Work that is already done is not repeated."""
+    runtime.cache_compiled_code()
+    workdir, plan = epath.Path(workdir), preflight(config)
+    config = plan.config
+
+    with workdirs.claimed(workdir):
+        hosts.on_leader(lambda: workdirs.check_resumable(workdir, config))
+        with open_runner(config) as runner:
+            train, val = plan.train.records("train", runner), plan.train.records("val", runner)
+            data = {"train": train.content, "val": val.content}
+            hosts.on_leader(lambda: workdirs.check_resumable(workdir, config, data))
+            as_predicted = _validation_as_predict_sees_it(plan, val, runner)
+            tests = [dataset.records("test", runner) for dataset in plan.tests]
+        for records in (train, val, as_predicted):
+            pipeline.rows_by_class(records, records.rows(plan.methods))
+        hosts.on_leader(lambda: workdirs.write_config(workdir, config, data))
+
+        forward = Forward(plan.model, config.model.size)
+        best, progress = _train(plan, train, val, forward, workdir)
+        variables = forward.place(best)
+        model_id = saved.checksum(best)
+        if not hosts.on_leader(lambda: _keep_model(workdir, model_id)):
+            scores = forward.score_records(
+                variables, as_predicted, as_predicted.rows(plan.methods), "Choosing a threshold"
+            )
+            threshold = choose_threshold(scores.video_labels, scores.video_scores)
+            card = saved.Card(saved.portable_settings(config), threshold, _provenance(plan, progress), model_id)
+            saved.SavedModel(card, best).save(workdir / "model")
+
+        for dataset, records in zip(plan.tests, tests, strict=True):
+            testing.score_test_set(workdir, dataset, records, forward, variables, model_id, plan.caveats())
+        hosts.on_leader(lambda: storage.write_json(workdir / "history.json", progress.history, indent=None))
+        return hosts.on_leader(lambda: testing.publish(workdir))
+
+
+def _train(
+    plan: Plan, train: Records, val: Records, forward: Forward, workdir: epath.Path
+) -> tuple[Variables, Progress]:
+    config, classes = plan.config, pipeline.rows_by_class(train, train.rows(plan.methods))
+    schedule = Schedule(config.train, max(map(len, classes)))
+    augment = Augmentation(**config.data.augment)
+    trainer = Trainer(plan.model, config.model.size, schedule.optimizer(), augment, plan.layout, config.seed)
+    log.info(
+        "Training %s (%s parameters) for %s steps, in %s on %s",
+        config.model.name,
+        f"{parameter_overview.count_parameters(trainer.state_shapes().params):,}",
+        f"{schedule.steps:,}",
+        runtime.compute_dtype(config.precision),
+        runtime.describe(),
+    )
+    batches_from = functools.partial(
+        pipeline.training_batches, train, classes, config.seed, plan.layout.batching, schedule.steps
+    )
+    validate = functools.partial(forward.score_records, records=val, rows=val.rows(plan.methods), title="Validating")
+    return fit(trainer, schedule, plan.pretrained, batches_from, validate, workdir)
+
+
+def _validation_as_predict_sees_it(plan: Plan, val: Records, runner: Runner) -> Records:
+    """A threshold's false-positive rate holds only under the rule for frames and faces that it was measured with."""
+    builder = plan.train.builder
+    if builder.ready_made:
+        return val
+    recipe = dataclasses.replace(plan.train.recipe, sampling=sampling_for(), every_face=True, landmarks=False)
+    usable = [
+        clip for clip in builder.clips("val") if not plan.methods or clip.label == REAL or clip.method in plan.methods
+    ]
+    clips = [
+        clip for label in (REAL, FAKE) for clip in sample((c for c in usable if c.label == label), THRESHOLD_CLIPS)
+    ]
+    return prepare(builder, "val", recipe, clips, runner)
+
+
+def _keep_model(workdir: epath.Path, model_id: str) -> bool:
+    """Whether `model/` already holds these weights. Other weights are set aside."""
+    if not (workdir / "model" / saved.CARD_FILE).exists():
+        return False
+    if saved.Card.read(workdir / "model").checksum == model_id:
+        return True
+    workdirs.set_aside_outputs(workdir)
+    return False
+
+
+def _provenance(plan: Plan, progress: Progress) -> dict[str, Any]:
+    return {
+        "step": progress.best_step,
+        "validation_auc": progress.best_auc,
+        "dataset": plan.train.identity(),
+        "caveats": plan.caveats(),
+    }
