@@ -29,7 +29,7 @@ FF_METHODS = {
 
 
 class DeepfakeBench(ClipBuilder):
-    """Its files repeat test videos under train and val. Here each video is in one split: test, if it is listed there."""
+    """Its files repeat test videos under train and val. Here a video that is listed under test is only there."""
 
     name = "deepfakebench"
     CONFIGS = ()

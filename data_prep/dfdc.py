@@ -13,12 +13,12 @@ LABELS = {"real": REAL, "0": REAL, "fake": FAKE, "1": FAKE}
 
 
 class DFDC(ClipBuilder):
-    """Any train parts or Kaggle's sample, and the labelled test set. `leaderboard` tests on the numbered clips instead."""
+    """Train parts or Kaggle's sample, and the labelled test set; in `leaderboard`, the numbered test set instead."""
 
     name = "dfdc"
     CONFIGS = ("", "leaderboard")
     FOLDERS = ("DFDC", "deepfake-detection-challenge")
-    MANUAL_DOWNLOAD_INSTRUCTIONS = "Request it at https://ai.meta.com/datasets/dfdc. The test set needs its labels.csv, each part its metadata.json."
+    MANUAL_DOWNLOAD_INSTRUCTIONS = "Request it at https://ai.meta.com/datasets/dfdc, and keep its label files."
 
     def official_counts(self) -> dict[str, int]:
         return {"train": 119_154, "test": 4000 if self.config == "leaderboard" else 5000}
@@ -32,7 +32,7 @@ class DFDC(ClipBuilder):
         return lambda clip: clip.path.parent.name if by_part else clip.group
 
     def list_clips(self) -> Iterator[Clip]:
-        seen = set()
+        seen: set[str] = set()
         # Parts come before Kaggle's sample, which repeats some of their clips.
         for folder in sorted(_folders(self.source, depth=3), key=lambda folder: ("sample" in folder.name, folder)):
             clips = list(self._read(folder))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from relafjax.data import layout
 from relafjax.data.builder import ClipBuilder
-from relafjax.data.clips import LABELS, SPLIT_NAMES, Clip
+from relafjax.data.clips import FAKE, LABELS, REAL, SPLIT_NAMES, Clip
 from relafjax.data.naming import join_fakes_to_sources, name_by_path
 from relafjax.errors import UserError
 from relafjax.media.suffixes import IMAGE_SUFFIXES, find_media
@@ -20,25 +20,29 @@ class Folder(ClipBuilder):
     MANUAL_DOWNLOAD_INSTRUCTIONS = "Put the files in folders named real and fake."
 
     def list_clips(self) -> list[Clip]:
-        members = collections.defaultdict(list)
-        for path, label, split, inner in self._files():
-            is_frame = self.ready_made and len(inner.parts) > 1 and path.suffix.lower() in IMAGE_SUFFIXES
-            members[label, split, inner.parent if is_frame else inner, is_frame].append(path)
-        if len({bool(split) for _, split, *_ in members}) > 1:
-            stray = next(paths[0] for (_, split, *_), paths in members.items() if not split)
+        files = list(self._files())
+        if len({bool(split) for _, _, split, _ in files}) > 1:
+            stray = next(path for path, _, split, _ in files if not split)
             raise UserError(f"{stray} is in no train, val or test folder, though other files are. Move it into one.")
+        real_depth = max((len(parts) for _, label, _, parts in files if label == REAL), default=1)
 
-        clips = []
-        for (label, split, inner, is_frames), paths in members.items():
-            path = paths[0].parent if is_frames else paths[0]
-            # fake/METHOD/clip.mp4 names its method; a real clip's subfolders are only its owner's filing.
-            method = inner.parts[0] if label and len(inner.parts) > 1 else ""
-            video = Path(split, *inner.parts[bool(method) :]).as_posix()
-            frames = layout.in_frame_order(paths) if is_frames else ()
-            clips.append(Clip(path, label, split, method, video, frames=frames))
+        members = collections.defaultdict(list)
+        for path, label, split, parts in files:
+            is_image = path.suffix.lower() in IMAGE_SUFFIXES
+            # A fake's first subfolder names its method, unless real images lie as deep: then it names a video.
+            method = parts[0] if label == FAKE and len(parts) > (real_depth if is_image else 1) else ""
+            parts = parts[bool(method) :]
+            is_frame = self.ready_made and is_image and len(parts) > 1
+            members[label, split, method, Path(split, *parts[: len(parts) - is_frame]).as_posix(), is_frame].append(path)
+        clips = [
+            Clip(paths[0].parent, label, split, method, video, frames=layout.in_frame_order(paths))
+            if is_frame
+            else Clip(paths[0], label, split, method, video)
+            for (label, split, method, video, is_frame), paths in members.items()
+        ]
         return join_fakes_to_sources(name_by_path(clips))
 
-    def _files(self) -> Iterator[tuple[Path, int, str, Path]]:
+    def _files(self) -> Iterator[tuple[Path, int, str, tuple[str, ...]]]:
         """Each file, with its label, its split, and its path below the folders that name them."""
         unlabelled = 0
         for path in find_media(self.source):
@@ -49,7 +53,7 @@ class Folder(ClipBuilder):
             if len(set(labels)) > 1:
                 raise UserError(f"{path} is under both real and fake.")
             if labels and top[0] in (*LABELS, *SPLIT_NAMES):
-                yield path, labels[0], "".join(splits), Path(*parts[1 + len(splits) :])
+                yield path, labels[0], "".join(splits), parts[1 + len(splits) :]
             else:
                 unlabelled += 1
         if unlabelled:

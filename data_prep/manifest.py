@@ -33,7 +33,7 @@ class Manifest(ClipBuilder):
     def list_clips(self) -> list[Clip]:
         table = list(tables.read(self.file, ("path", "label"), ALIASES))
         paths = [self._path(number, cells["path"]) for number, cells in table]
-        root = Path(os.path.commonpath([path.parent for path in paths] or ["."]))
+        root = Path(os.path.commonpath([path.parent for path in paths] or [Path()]))
         spellings: dict[str, str] = {}
         rows = []
         for (number, cells), path in zip(table, paths, strict=True):

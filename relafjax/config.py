@@ -38,7 +38,7 @@ RANGES = {
     "train.accumulate": (1, math.inf),
     "train.shards": (1, math.inf),
 }
-CHOICES = {"train.schedule": ("step", "cosine"), "precision": ("auto", "float32", "bfloat16")}
+CHOICES = {"train.schedule": ("step", "cosine", "constant"), "precision": ("auto", "float32", "bfloat16")}
 
 
 def defaults() -> ConfigDict:

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 
 
@@ -13,7 +14,9 @@ class UserError(Exception):
 
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote in a message."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+    line = (str(error).strip() or type(error).__name__).splitlines()[0]
+    line = re.split(r" \[(?:source locations|tensorstore_spec)", line)[0]
+    return line if len(line) <= 240 else f"{line[:80]}...{line[-150:]}"  # The cause tends to come last.
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> UserError:
@@ -28,18 +31,20 @@ class Problems:
     """Gathers the errors of several checks, so that the user hears of them all at once."""
 
     def __init__(self) -> None:
-        self._messages: list[str] = []
+        self.messages: list[str] = []
 
     @contextlib.contextmanager
-    def check(self) -> Iterator[None]:
+    def check(self, unless: type[UserError] | tuple[()] = ()) -> Iterator[None]:
         try:
             yield
         except UserError as error:
-            if str(error) not in self._messages:
-                self._messages.append(str(error))
+            if isinstance(error, unless):
+                raise
+            if str(error) not in self.messages:
+                self.messages.append(str(error))
 
     def raise_any(self) -> None:
-        if len(self._messages) == 1:
-            raise UserError(self._messages[0])
-        if self._messages:
-            raise UserError("\n  - ".join([f"{len(self._messages)} things to put right first:", *self._messages]))
+        if len(self.messages) == 1:
+            raise UserError(self.messages[0])
+        if self.messages:
+            raise UserError("\n  - ".join([f"{len(self.messages)} things to put right first:", *self.messages]))

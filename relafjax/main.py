@@ -212,6 +212,9 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def run() -> NoReturn:
+    # After a failed read or write, which has its own message, Orbax's other transfers each report a closed loop.
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
     sys.exit(main(sys.argv[1:]))
 
 

@@ -37,7 +37,8 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
     FOLDERS: ClassVar[tuple[str, ...]] = ()  # its usual names under $RELAFJAX_DATA
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(skip_registration=True)  # Builders are found by file, not in TFDS's registry.
+        """Builders are found by their files, not in TFDS's registry."""
+        super().__init_subclass__(skip_registration=True)  # type: ignore[call-arg]
 
     def __init__(self, source: Path | str, config: str = "", trained_on: bool = True, data_dir: str = "") -> None:
         self.source, self.trained_on = Path(source).expanduser().absolute(), trained_on
@@ -120,7 +121,8 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
         for clip in self.list_clips():
             if by_key.setdefault(clip.key, clip) != clip:
                 raise UserError(f"{self.name}: {by_key[clip.key].path} and {clip.path} are both named {clip.key}.")
-        present, missing = [], []
+        present: list[Clip] = []
+        missing: list[Clip] = []
         for clip in sorted(self._complete_splits(by_key.values()), key=lambda clip: clip.key):
             (present if any(path.is_file() for path in clip.files) else missing).append(clip)
         if not present:

@@ -17,7 +17,7 @@ LINE = re.compile(r"([01])[\s,;]+([\w-]+)[/\\](?:videos[/\\])?(\w+)\.mp4", re.IG
 
 
 class CelebDF(ClipBuilder):
-    """Test clips are the official list's, and the rest train. `disjoint` also drops those that share a source with one."""
+    """Test clips are the official list's, and the rest train. `disjoint` drops those with a test source."""
 
     CONFIGS = ("", "disjoint")
     MANUAL_DOWNLOAD_INSTRUCTIONS = "Request it at https://github.com/yuezunli/celeb-deepfakeforensics."

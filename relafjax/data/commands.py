@@ -1,11 +1,13 @@
 """`relafjax inspect` and `relafjax prepare`."""
 
 import collections
+import functools
 from collections.abc import Iterator
 
 from etils import epath
 
 from relafjax import tables
+from relafjax.data import layout
 from relafjax.data.builder import ClipBuilder
 from relafjax.data.clips import LABELS, SPLITS
 from relafjax.data.datasets import Dataset
@@ -35,11 +37,12 @@ def describe(builder: ClipBuilder) -> str:
 
 
 def write_manifest(builder: ClipBuilder, path: epath.PathLike) -> None:
-    folders = collections.Counter(clip.path for clip in builder.clips())
+    """One row for each clip; or for each frame, where a clip's folder holds other images too."""
+    frames_in = functools.cache(layout.frames_in)
     rows = (
         (str(file), LABELS[clip.label], clip.split if builder.has_own_splits else "", clip.method, clip.video)
         for clip in builder.clips()
-        for file in (clip.files if folders[clip.path] > 1 else [clip.path])  # a shared folder names no one clip
+        for file in (clip.frames if clip.frames and clip.frames != frames_in(clip.path) else [clip.path])
     )
     tables.write(path, ("path", "label", "split", "method", "video"), rows)
 

@@ -14,7 +14,7 @@ from relafjax.data import layout
 from relafjax.data.builder import ClipBuilder
 from relafjax.data.clips import Clip
 from relafjax.data.perturbations import Perturbation
-from relafjax.data.prepare import prepare
+from relafjax.data.prepare import prepare, records_key
 from relafjax.data.recipe import Recipe
 from relafjax.data.records import Records
 from relafjax.data.runners import Runner
@@ -55,6 +55,10 @@ class Dataset:
         records = prepare(self.builder, split, self.recipe, self.clips(split), runner)
         log.info("%s %s: %s", self.name, split, records.summary())
         return records
+
+    def key(self, split: str) -> str:
+        """Changes with any file or setting that shapes this split's records."""
+        return records_key(self.clips(split), self.builder.missing(split), self.recipe, self.builder.ready_made)
 
     def identity(self) -> dict[str, str]:
         """The same for two datasets that list the same clips, wherever they lie."""

@@ -106,7 +106,7 @@ def _recompressed(clip: Clip, crf: int) -> Iterator[Degrade]:
     """Encodes the whole clip with x264, and answers each frame with its copy."""
     import av
 
-    positions = {}
+    positions: dict[int, int] = {}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "copy.mp4")
         with contextlib.closing(open_footage(clip.files)) as footage, av.open(path, "w") as container:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from typing import Any
+from typing import Any, TypeAlias
 
 import grain
 import numpy as np
@@ -14,7 +14,7 @@ from relafjax.errors import UserError
 
 PREFETCH = 8  # batches
 
-Batches = grain.DatasetIterator[dict[str, np.ndarray]]
+Batches: TypeAlias = grain.DatasetIterator[dict[str, np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True)

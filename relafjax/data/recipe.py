@@ -11,7 +11,7 @@ from relafjax import downloads
 from relafjax.data.clips import Clip
 from relafjax.data.perturbations import Perturbation
 from relafjax.media import detect, extract
-from relafjax.media.decode import open_footage
+from relafjax.media.decode import Footage
 from relafjax.media.settings import FaceSettings, Sampling
 
 
@@ -44,21 +44,19 @@ class Recipe:
 
     def crops(self, clip: Clip, ready_made: bool) -> tuple[list[EncodedCrop], int, str]:
         """The clip's crops, how many frames were sampled, and a note. Raises `Unreadable`."""
-        with extract.failures_as_unreadable():
-            found = self._extract(clip, ready_made)
+        perturbed = self.perturbation.on(clip) if self.perturbation else contextlib.nullcontext(extract.unchanged)
+        with extract.failures_as_unreadable(), perturbed as degrade:
+            found = extract.read(clip.files, lambda footage: self._extract(footage, clip, ready_made, degrade))
             return [self._encode(crop) for crop in found.crops], found.sampled, found.note
 
-    def _extract(self, clip: Clip, ready_made: bool) -> extract.Extraction:
-        with contextlib.ExitStack() as stack:
-            footage = stack.enter_context(contextlib.closing(open_footage(clip.files)))
-            degrade = stack.enter_context(self.perturbation.on(clip)) if self.perturbation else extract.unchanged
-            if ready_made:
-                return extract.ready_made(footage, self.sampling.frames, self.faces.size, degrade)
-            if self.every_face:
-                return extract.prominent_faces(footage, self.sampling, self.faces)
-            # Only fakes have masks, so a mask must never shape a crop that a model is judged on.
-            mask = clip.mask if clip.split == "train" else None
-            return extract.one_person(footage, self.sampling, self.faces, clip.key, mask, degrade)
+    def _extract(self, footage: Footage, clip: Clip, ready_made: bool, degrade: extract.Degrade) -> extract.Extraction:
+        if ready_made:
+            return extract.ready_made(footage, self.sampling.frames, self.faces.size, degrade)
+        if self.every_face:
+            return extract.prominent_faces(footage, self.sampling, self.faces)
+        # Only fakes have masks, so a mask must never shape a crop that a model is judged on.
+        mask = clip.mask if clip.split == "train" else None
+        return extract.one_person(footage, self.sampling, self.faces, clip.key, mask, degrade)
 
     def _encode(self, crop: extract.Crop) -> EncodedCrop:
         faces = detect.find_first(crop.rgb, "yunet")[0] if self.landmarks else []

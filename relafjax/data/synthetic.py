@@ -21,10 +21,10 @@ class Person:
         random = np.random.default_rng([1, self.number])
         skin = np.array([235, 190, 160]) * random.uniform(0.6, 1.0) + random.uniform(-10, 10, 3)
         canvas = np.full((SIDE, SIDE, 3), random.uniform(40, 220, 3), np.float32)
-        width, eyes, mouth = random.integers(42, 48), random.integers(17, 21), random.integers(13, 19)
+        width, eyes, mouth = (int(random.integers(*span)) for span in ((42, 48), (17, 21), (13, 19)))
 
         def ellipse(x: int, y: int, across: int, down: int, colour: np.ndarray) -> None:
-            cv2.ellipse(canvas, (int(80 + x), int(80 + y)), (int(across), int(down)), 0, 0, 360, colour.tolist(), -1)
+            cv2.ellipse(canvas, (80 + x, 80 + y), (across, down), 0, 0, 360, colour.tolist(), -1)
 
         ellipse(0, -14, width + 6, 56, random.uniform(15, 90) * np.array([1, 0.8, 0.6]))  # hair
         ellipse(0, 2, width, 58, skin)

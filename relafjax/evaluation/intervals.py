@@ -1,4 +1,4 @@
-"""95% intervals from a bootstrap over source videos, since one video's frames, and its fakes, rise and fall together."""
+"""95% intervals from a bootstrap over source videos, since a video's frames and fakes rise and fall together."""
 
 import numpy as np
 from scipy import sparse

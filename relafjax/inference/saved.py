@@ -49,9 +49,7 @@ class Card:
         try:
             fields = storage.read_json(folder / CARD_FILE)
             if (version := fields["format_version"]) > FORMAT_VERSION:
-                raise UserError(
-                    f"{folder} has format version {version}, and this relafjax reads up to {FORMAT_VERSION}. Upgrade it."
-                )
+                raise UserError(f"{folder} has format version {version}, which needs a newer relafjax.")
             if fields["format"] != "orbax":
                 raise UserError(
                     f"{folder} is a {fields['format']} export, which runs with JAX alone: see docs/scoring.md."
@@ -112,7 +110,7 @@ def checksum(variables: registry.Variables) -> str:
     digest = hashlib.sha256()
     for name, value in sorted(traverse_util.flatten_dict(variables, sep="/").items()):
         digest.update(name.encode())
-        digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+        digest.update(value.tobytes())
     return digest.hexdigest()
 
 

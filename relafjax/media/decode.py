@@ -22,6 +22,7 @@ from relafjax.media.suffixes import IMAGE_SUFFIXES
 MAX_PIXELS = 120_000_000
 IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 SEEK_BEYOND = 600  # frames; a shorter gap is decoded, which is exact and about as quick
+DECODABLE_SHARE = 0.9  # some codecs have a few packets that are not frames
 
 
 class Unreadable(Exception):
@@ -35,7 +36,10 @@ class Frame(NamedTuple):
 
 
 class Footage(abc.ABC):
-    """`count` frames, to be read in increasing order. `note` names any defect that did not stop the reading."""
+    """`count` frames, best read in increasing order. A read that finds an early end lowers `count`.
+
+    `note` names any defect that did not stop the reading.
+    """
 
     count: int
     rate = Fraction(25)  # frames a second
@@ -119,39 +123,65 @@ class Video(Footage):
         packets = _open_capture(path, cv2.CAP_PROP_FORMAT, -1)
         declared = round(packets.get(cv2.CAP_PROP_FRAME_COUNT))
         _check_pixels(int(packets.get(cv2.CAP_PROP_FRAME_WIDTH)), int(packets.get(cv2.CAP_PROP_FRAME_HEIGHT)))
-        self.count = sum(iter(packets.grab, False))
+        self._path, self.count = path, sum(iter(packets.grab, False))
+        if declared > self.count:
+            if _is_cut_short(path):
+                raise Unreadable(f"truncated: {self.count} of {declared} frames are there")
+            if any(packets.grab() for _ in range(min(declared - self.count, 10_000))):
+                raise Unreadable(f"damaged at frame {self.count}")
+            if self.count < DECODABLE_SHARE * declared:
+                self.note = f"its header promises {declared} frames, and it has {self.count}"
         packets.release()
         if self.count == 0:
             raise Unreadable("no video frames")
         # OpenCV seeks by the header's frame rate, so it can be trusted only if the header is.
         self._seekable = abs(declared - self.count) <= 1 + self.count // 100
-        if not self._seekable and declared > self.count:
-            if _is_cut_short(path):
-                raise Unreadable(f"truncated: {self.count} of {declared} frames are there")
-            self.note = f"its header promises {declared} frames, and it has {self.count}"
-        self._capture = _open_capture(path, cv2.CAP_PROP_N_THREADS, 1)
-        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-        self.rate = Fraction(self._capture.get(cv2.CAP_PROP_FPS)).limit_denominator(1001)
-        self._next = 0
+        self._rewind()
+        self.rate = Fraction(self._capture.get(cv2.CAP_PROP_FPS)).limit_denominator(1001) or self.rate
 
     def read(self, position: int) -> Frame | None:
+        if position >= self.count:
+            return None
+        if position < self._next - 1:
+            self._rewind()
         if self._seekable and position - self._next > SEEK_BEYOND:
-            self._capture.set(cv2.CAP_PROP_POS_FRAMES, position)
-            self._next = position
-        while self._next <= position and self._capture.grab():
+            self._seek(position)
+        while self._next <= position:
+            if not self._capture.grab():
+                self._end_early()
+                return None
             self._next += 1
-        decoded, bgr = self._capture.retrieve() if self._next > position else (False, None)
-        if decoded and bgr is not None:
-            seconds = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            return Frame(position, seconds, cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
-        # A trimmed video keeps some packets that it never shows, but not most of them.
-        self.note = f"decoding stopped at frame {self._next} of {self.count}"
-        if self._next < self.count / 2:
-            raise Unreadable(f"damaged: {self.note}")
-        return None
+        decoded, bgr = self._capture.retrieve()
+        if not decoded:
+            raise Unreadable(f"damaged at frame {position}")
+        return Frame(position, self._seconds(), cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
 
     def close(self) -> None:
         self._capture.release()
+
+    def _seconds(self) -> float:
+        return self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+
+    def _rewind(self) -> None:
+        self._capture, self._next = _open_capture(self._path, cv2.CAP_PROP_N_THREADS, 1), 0
+        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+
+    def _seek(self, position: int) -> None:
+        """If the frame rate is too uneven for that to land near its time, decodes from the start instead."""
+        self._capture.set(cv2.CAP_PROP_POS_FRAMES, position)
+        self._next = position + 1
+        if not self._capture.grab() or abs(self._seconds() - position / self.rate) > 1:
+            self._seekable = False
+            self._rewind()
+
+    def _end_early(self) -> None:
+        """A video that was trimmed without encoding has packets that it never shows. In a damaged one they fail."""
+        self.note = f"{self._next} of its {self.count} frames are shown"
+        enough = DECODABLE_SHARE * self.count
+        if self._next == 0 or (self._next < enough and _frames_before_trimming(self._path) < enough):
+            raise Unreadable(f"damaged: only {self._next} of {self.count} frames decode")
+        self.count = self._next
+        self._rewind()
 
 
 def _open_capture(path: Path, *settings: int) -> cv2.VideoCapture:
@@ -164,6 +194,15 @@ def _open_capture(path: Path, *settings: int) -> cv2.VideoCapture:
         kind = "an image" if path.suffix.lower() in IMAGE_SUFFIXES else "a video"
         raise Unreadable(f"not {kind} in a known format")
     return capture
+
+
+def _frames_before_trimming(path: Path) -> int:
+    variable = "OPENCV_FFMPEG_CAPTURE_OPTIONS"  # OpenCV takes FFmpeg's options in no other way.
+    before, os.environ[variable] = os.environ.get(variable, ""), "ignore_editlist;1"
+    try:
+        return sum(iter(_open_capture(path).grab, False))
+    finally:
+        os.environ[variable] = before
 
 
 def _is_cut_short(path: Path) -> bool:

@@ -1,7 +1,7 @@
 """Footage to face crops. Preparing a dataset and scoring a user's file both come through here."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,8 +83,15 @@ def prominent_faces(footage: Footage, sampling: Sampling, settings: FaceSettings
 
 
 def from_file(path: Path, sampling: Sampling, settings: FaceSettings) -> Extraction:
-    with failures_as_unreadable(), contextlib.closing(open_footage([path])) as footage:
-        return prominent_faces(footage, sampling, settings)
+    with failures_as_unreadable():
+        return read([path], lambda footage: prominent_faces(footage, sampling, settings))
+
+
+def read(paths: Sequence[Path], extract: Callable[[Footage], Extraction]) -> Extraction:
+    """Samples again if the footage turns out shorter than it seemed, so that the frames still span it."""
+    with contextlib.closing(open_footage(paths)) as footage:
+        expected, found = footage.count, extract(footage)
+        return found if footage.count == expected else extract(footage)
 
 
 @contextlib.contextmanager

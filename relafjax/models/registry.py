@@ -62,6 +62,12 @@ def find_class(name: str) -> type[nn.Module]:
     return found
 
 
+def defaults(model_class: type[nn.Module]) -> dict[str, Any]:
+    """Its fields whose defaults a config can hold."""
+    fields = dataclasses.fields(model_class)
+    return {f.name: f.default for f in fields if isinstance(f.default, int | float | str) and f.name != "dtype"}
+
+
 def logits(model: nn.Module, variables: Variables, images: jax.Array) -> jax.Array:
     """float32 [N], for inference."""
     return _flat(model.apply(variables, images, train=False), images)

@@ -110,7 +110,7 @@ class WaveletCSA(nn.Module):
         inputs = {f"level{level}": 12 if parts.low_band else 3 ** (level + 1) for level in range(1, parts.levels + 1)}
         if parts.spatial:
             inputs["spatial"] = 3
-        stages = {}
+        stages: dict[str, imagenet.Variables] = {}
         for name, count in inputs.items():
             stages |= {f"{name}_stem": weights.stem(count), f"{name}_trunk": weights.trunk, f"{name}_top": weights.top}
         return imagenet.place(**stages)

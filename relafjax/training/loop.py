@@ -59,14 +59,17 @@ def fit(
         totals, last_save = no_totals, time.monotonic()
 
         while progress.step < schedule.steps and not _out_of_patience(progress, settings.patience):
-            now.state, totals = train_step(now.state, totals, layout.place_batch(next(batches)))
+            batch = layout.place_batch(next(batches))
+            if jax.default_backend() == "cpu":  # Running ahead gains nothing there, and the bar would be minutes early.
+                jax.block_until_ready(totals)
+            now.state, totals = train_step(now.state, totals, batch)
             step = progress.step = progress.step + 1
             bar.update()
 
             stopping, validating = must_stop(step), schedule.validates_at(step)
             saving = stopping or validating or step % settings.checkpoint_every == 0
             if not saving and step % settings.log_every:
-                continue  # Nothing above waits for the device.
+                continue  # Only what follows waits for an accelerator.
 
             means = {name: float(value) for name, value in _to_host(totals).compute().items()}
             totals = no_totals

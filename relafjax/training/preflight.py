@@ -55,7 +55,7 @@ def preflight(config: ConfigDict) -> Plan:
     with problems.check():
         layout = Layout(config.train.batch_size, config.train.shards, config.train.accumulate)
     with problems.check():
-        config = _resolve_model(config)
+        config = resolve(config)
         model = registry.build(config.model.to_dict(), runtime.compute_dtype(config.precision))
         pretrained = registry.pretrained_variables(model, config.model.pretrained)
         registry.overlay(registry.shapes(model, config.model.size), pretrained)
@@ -83,11 +83,13 @@ def preflight(config: ConfigDict) -> Plan:
     return Plan(config, model, pretrained, layout, train, opened[1:])
 
 
-def _resolve_model(config: ConfigDict) -> ConfigDict:
-    if config.model.pretrained == "imagenet" and not hasattr(registry.find_class(config.model.name), "load_pretrained"):
-        log.info("%s has no pretrained weights, and starts from its own initialisers", config.model.name)
-        return configs.override(config, {"model.pretrained": "none"})
-    return config
+def resolve(config: ConfigDict) -> ConfigDict:
+    """With the model's own defaults spelled out, so that what is stored still holds if those change."""
+    model_class = registry.find_class(config.model.name)
+    settings = registry.defaults(model_class) | config.model.to_dict()
+    if settings["pretrained"] == "imagenet" and not hasattr(model_class, "load_pretrained"):
+        settings["pretrained"] = "none"  # There are none to load.
+    return configs.override(config, configs.flatten({"model": settings}))
 
 
 def _check_source_keys(config: ConfigDict) -> None:
@@ -107,8 +109,8 @@ def _check_training_set(dataset: Dataset, methods: list[str]) -> None:
         labels = {c.label for c in dataset.clips(split) if not methods or c.label == REAL or c.method in methods}
         if absent := [name for label, name in enumerate(LABELS) if label not in labels]:
             raise UserError(
-                f"{dataset.name} has no {' or '.join(absent)} clips in its {split} split. Training needs both classes in "
-                "train and in val; `relafjax inspect` shows the counts."
+                f"{dataset.name} has no {' or '.join(absent)} clips in its {split} split. Training needs both "
+                "classes in train and in val; `relafjax inspect` shows the counts."
             )
 
 

@@ -78,9 +78,10 @@ def _train(
     augment = Augmentation(**config.data.augment)
     trainer = Trainer(plan.model, config.model.size, schedule.optimizer(), augment, plan.layout, config.seed)
     log.info(
-        "Training %s (%s parameters) for %s steps, in %s on %s",
+        "Training %s (%s parameters; pretrained: %s) for %s steps, in %s on %s",
         config.model.name,
         f"{parameter_overview.count_parameters(trainer.state_shapes().params):,}",
+        config.model.pretrained,
         f"{schedule.steps:,}",
         runtime.compute_dtype(config.precision),
         runtime.describe(),

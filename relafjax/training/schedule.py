@@ -27,6 +27,8 @@ class Schedule:
     def learning_rate(self) -> optax.Schedule:
         if self.train.schedule == "cosine":
             return optax.cosine_decay_schedule(self.train.learning_rate, self.steps)
+        if self.train.schedule == "constant":
+            return optax.constant_schedule(self.train.learning_rate)
         period = math.ceil(self.steps * self.train.halve_every / self.train.epochs)
         return optax.exponential_decay(self.train.learning_rate, period, 0.5, staircase=True)
 

@@ -91,8 +91,8 @@ class Trainer:
         count = self.layout.accumulate
 
         def add_part(carry: Any, part: tuple[Batch, jax.Array]) -> tuple[Any, None]:
-            total, carried = carry
-            grads, carried = self._gradients(params, *carried, *part)
+            total, (others, totals) = carry
+            grads, carried = self._gradients(params, others, totals, *part)
             return (optax.tree.add_scale(total, 1 / count, grads), carried), None
 
         def deal(x: jax.Array) -> jax.Array:

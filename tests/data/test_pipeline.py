@@ -1,0 +1,55 @@
+import types
+
+import jax
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from relafjax.data import pipeline
+from relafjax.data.augment import Augmentation, normalise
+
+LABELS = np.array([0] * 5 + [1] * 20)
+RECORDS = types.SimpleNamespace(source=[{"image": np.array(row), "label": label} for row, label in enumerate(LABELS)])
+CLASSES = [np.arange(5), np.arange(5, 25)]
+
+
+def rows(batching, start=0, stop=10, seed=0):
+    return np.array([b["image"] for b in pipeline.training_batches(RECORDS, CLASSES, seed, batching, stop, start)])
+
+
+def test_batches_are_balanced_and_an_epoch_holds_each_of_the_larger_class_once():
+    epoch, following = rows(pipeline.Batching(4), stop=20).reshape(2, 10, 4)
+    assert (LABELS[epoch].sum(1) == 2).all()
+    assert np.bincount(epoch.ravel()).tolist() == [4] * 5 + [1] * 20
+    assert (epoch != following).any()
+    assert (epoch != rows(pipeline.Batching(4), seed=1)).any()
+
+
+@settings(max_examples=10)
+@given(st.sampled_from([1, 2, 3, 6]), st.integers(0, 9))
+def test_batch_k_is_the_same_for_any_hosts_and_any_start(hosts, start):
+    shares = [rows(pipeline.Batching(6, host, hosts), start) for host in range(hosts)]
+    np.testing.assert_array_equal(np.hstack(shares), rows(pipeline.Batching(6))[start:])
+
+
+def test_evaluation_reads_each_row_once_then_pads():
+    shares = [
+        [b["image"] for b in pipeline.evaluation_batches(RECORDS, np.arange(3, 8), pipeline.Batching(4, h, 2))]
+        for h in (0, 1)
+    ]
+    assert np.hstack(shares).ravel().tolist() == [3, 4, 5, 6, 7, 7, 7, 7]
+
+
+def test_crops_move_by_whole_pixels_so_nothing_is_resampled():
+    image = np.random.default_rng(0).integers(256, size=(20, 20, 3), dtype=np.uint8)
+    padded = np.pad(image, ((2, 2), (2, 2), (0, 0)), "reflect")
+    allowed = {p[i : i + 20, j : j + 20].tobytes() for p in (padded, padded[:, ::-1]) for i, j in np.ndindex(5, 5)}
+    outputs = jax.vmap(Augmentation(shift=0.1, colour=0), (0, None))(jax.random.split(jax.random.key(0), 600), image)
+    assert {np.uint8(output).tobytes() for output in np.asarray(outputs)} == allowed
+
+
+def test_colour_changes_stay_within_their_range():
+    grey = np.full((4, 4, 3), 100, np.uint8)
+    outputs = jax.vmap(Augmentation(colour=0.1), (0, None))(jax.random.split(jax.random.key(0), 200), grey)
+    assert 90 <= outputs.min() < 92 < 108 < outputs.max() <= 110
+    np.testing.assert_allclose(normalise(np.uint8([0, 255])), [-1, 1])

@@ -1,0 +1,123 @@
+"""Small things that many tests use."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import av
+import jax
+import numpy as np
+
+from relafjax import config
+from relafjax.data import datasets, synthetic
+
+ROOT = Path(__file__).parent.parent
+TINY = {
+    "model.name": "own_models:Tiny",
+    "model.pretrained": "none",
+    "model.size": 32,
+    "model.width": 0.03,
+    "model.depth": 1,
+    "data.faces.detector": "dlib",
+    "data.faces.crop": "square",
+    "data.sampling.frames": 2,
+    "train.batch_size": 8,
+    "train.steps": 12,
+    "train.learning_rate": 0.01,
+    "train.min_validation_gap": 4,
+    "train.log_every": 1,
+}
+# The real networks, at the smallest size at which attention has several positions to choose from.
+TOY = {**{key: value for key, value in TINY.items() if key != "model.name"}, "model.size": 96, "train.steps": 3}
+
+
+def flags(settings):
+    return [f"--config.{key}={value}" for key, value in settings.items()]
+
+
+def tiny_config(crops, **changes):
+    return config.load(
+        "in_dataset", {**TINY, "data.train": crops, **{k.replace("__", "."): v for k, v in changes.items()}}
+    )
+
+
+def builder(name, source, trained_on=True):
+    return datasets.open_dataset(f"{name}@{source}", config.defaults(), trained_on).builder
+
+
+def start(arguments, **environment):
+    """The command line, in a process group of its own."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "relafjax.main", *map(str, arguments)],
+        env={**os.environ, **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def read_csv(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def portrait(person=0):
+    """uint8 RGB [160, 160, 3]."""
+    return synthetic.Person(person).draw().clip(0, 255).astype(np.uint8)
+
+
+def scene(shape, *placed):
+    """A grey frame with pictures at (top, left)."""
+    frame = np.full((*shape, 3), 120, np.uint8)
+    for picture, top, left in placed:
+        frame[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+    return frame
+
+
+def write_video(path, frames, codec="libx264", times=None, rotation=0, options=None, crf="0"):
+    """`times` are in 25ths of a second."""
+    with av.open(str(path), "w", options=options or {}) as container:
+        stream = container.add_stream(
+            codec, 25, {"libx264": {"crf": crf, "threads": "1"}, "libvpx-vp9": {"lossless": "1"}}.get(codec, {})
+        )
+        stream.height, stream.width = frames[0].shape[:2]
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for index, rgb in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), "rgb24")
+            frame.pts = times[index] if times else index
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def randomised(variables, seed=0, spread=0.3):
+    """Every array drawn afresh, so that no zero or one hides a fault."""
+    random = np.random.default_rng(seed)
+
+    def draw(path, leaf):
+        positive = path[-1].key in ("var", "scale")
+        values = random.uniform(0.5, 1.5, leaf.shape) if positive else random.normal(0, spread, leaf.shape)
+        return values.astype(np.float32)
+
+    return jax.tree_util.tree_map_with_path(draw, variables)
+
+
+def variables_for(module, *inputs, spread=0.3, **keywords):
+    return randomised(jax.eval_shape(lambda: module.init(jax.random.key(0), *inputs, **keywords)), spread=spread)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def assert_trees_close(actual, expected, tolerance):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance), actual, expected)

@@ -1,0 +1,43 @@
+import re
+
+import pytest
+from helpers import ROOT, TINY, flags, read_json
+
+import relafjax
+from relafjax.errors import UserError
+from relafjax.main import main
+from relafjax.models import registry
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"name": "relaf"}, "Did you mean relaf_net"),
+        ({"name": "relaf_net", "variant": 7}, "variant '7'"),
+        ({"name": "wavelet_csa", "wavlet": "db2"}, "Did you mean model.wavelet"),
+        ({"name": "no_such_module:Net"}, "could not be imported"),
+        ({"name": "pathlib:Path"}, "not a flax"),
+        ({"name": "flax.linen:Dense"}, r"must take \(images, train\)"),
+        ({"name": "own_models:TwoLogits"}, r"one logit for each image.*\(2, 2\)"),
+    ],
+)
+def test_a_wrong_model_gets_a_message(settings, message):
+    with pytest.raises(UserError, match=message):
+        registry.shapes(registry.build(settings), 32)
+
+
+def test_the_manuals_own_model_trains_evaluates_and_exports(tmp_path, monkeypatch, crops, capsys):
+    example = re.search(r"```python\n(# my_models\.py.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "my_models.py").write_text(example)
+    monkeypatch.chdir(tmp_path)
+    name, (dataset, source) = "my_models:TwoStreams", crops.split("@")
+    settings = {**TINY, "model.name": name, "model.pretrained": "imagenet", "model.features": 16, "data.train": crops}
+    assert main(["train", "--config=in_dataset", "--workdir=run", *flags(settings)]) == 0
+    assert read_json("run/config.json")["config"]["model"]["pretrained"] == "none"
+
+    assert main(["export", "run", "out"]) == 2
+    assert "--model_class" in capsys.readouterr().err
+    assert main(["export", "run", "out", f"--model_class={name}"]) == 0
+    assert main(["evaluate", "out", dataset, source, "--output=results", f"--model_class={name}"]) == 0
+    assert read_json("results/metrics.json")[dataset]["frame"] == read_json("run/metrics.json")[crops]["frame"]
+    assert relafjax.load("out", model_class=name).model.features == 16

@@ -1,0 +1,112 @@
+import statistics
+
+import pytest
+from helpers import TINY, TOY, flags, read_csv, read_json
+
+from relafjax import plugins
+from relafjax.main import main
+from relafjax.sweeps import formats
+from relafjax.sweeps.runner import Runner
+
+
+@pytest.fixture(autouse=True)
+def data(data_root, monkeypatch):
+    monkeypatch.setenv("RELAFJAX_DATA", str(data_root))
+
+
+def sweep(name, folder, *options, settings=TINY):
+    assert main(["sweep", name, f"--workdir={folder}", *options, *flags(settings)]) == 0
+    (path,) = folder.glob(f"tables/{name}-*.csv")
+    return {(row["row"], row["column"]): row for row in read_csv(path)}
+
+
+CELLS = {
+    "compression": 2,
+    "cross_dataset": 5,
+    "cross_manipulation": 24,
+    "deepfakebench": 10,
+    "in_dataset": 10,
+    "robustness": 42,
+}
+
+
+def test_every_sweep_reaches_its_table_and_they_share_models(tmp_path):
+    assert sorted([*CELLS, "ablation"]) == plugins.names("sweep")
+    tables = {name: sweep(name, tmp_path, settings={**TINY, "train.steps": 3}) for name in CELLS}
+    for name, cells in tables.items():
+        assert len(cells) == CELLS[name]
+        assert all(
+            0 <= float(cell["ours"]) <= 100 and "no pretrained weights" in cell["not_comparable"]
+            for cell in cells.values()
+        )
+    assert len(list(tmp_path.glob("*/model"))) == 5 + 4 + 2
+
+    matrix = {
+        column: float(cell["ours"]) for (row, column), cell in tables["cross_manipulation"].items() if row == "FS"
+    }
+    (run,) = tmp_path.glob("*FaceSwap*")
+    assert matrix["NT"] == round(
+        100 * read_json(run / "metrics.json")["faceforensics/c23"]["methods"]["NeuralTextures"]["frame"]["auc"], 2
+    )
+    assert matrix["Mean of unseen"] == pytest.approx(statistics.mean(matrix[m] for m in ("DF", "F2F", "NT")), abs=0.01)
+    assert read_json(run / "model/model.json")["threshold"]["fake_videos"] == 2  # validated on its own method alone
+    assert "Cross-manipulation" in next(tmp_path.glob("tables/cross_manipulation*.html")).read_text()
+    assert "Pixelation: faceforensics/c23" in next(tmp_path.glob("tables/robustness*.html")).read_text()
+
+
+@pytest.mark.parametrize(("model", "last"), [("relaf_net", "99.72"), ("wavelet_csa", "96.27")])
+def test_ablations_reach_their_tables(tmp_path, model, last):
+    cells = list(sweep("ablation", tmp_path, settings={**TOY, "model.name": model, "train.weight_decay": 0}).values())
+    assert (len(cells), cells[-1]["published"]) == (12, last)
+    assert all(cell["ours"] for cell in cells)
+    assert len({read_json(path)["checksum"] for path in tmp_path.glob("*/model/model.json")}) == 6
+
+
+def test_one_job_at_a_time_with_seeds_and_nothing_done_twice(tmp_path, monkeypatch, capsys):
+    seeds = ("--seeds", "0", "1")
+    assert not any(cell["ours"] for cell in sweep("cross_manipulation", tmp_path, "--table", *seeds).values())
+    for job in (2, 3):
+        cells = sweep("cross_manipulation", tmp_path, f"--job={job}", *seeds)
+    assert {row for (row, _), cell in cells.items() if cell["ours"]} == {"FS"}
+    assert cells["FS", "FS"]["seeds"] == "2"
+    assert cells["FS", "FS"]["deviation"]
+
+    monkeypatch.setattr("relafjax.sweeps.runner.train_and_evaluate", None)
+    assert sweep("cross_manipulation", tmp_path, "--job=2", *seeds) == cells
+    assert main(["sweep", "cross_manipulation", f"--workdir={tmp_path}", "--job=4"]) == 2
+    assert main(["sweep", "cross_manipulation", "--config.data.methods=FaceSwap"]) == 2
+    assert "sets data.methods itself" in capsys.readouterr().err
+
+
+def test_a_missing_dataset_leaves_its_cell_empty(tmp_path, capsys):
+    cells = sweep("cross_dataset", tmp_path, settings={**TINY, "sources.dfdc": tmp_path / "gone"})
+    assert [column for (_, column), cell in cells.items() if not cell["ours"]] == ["DFDC"]
+    assert "Left out: dfdc" in capsys.readouterr().err
+
+
+def test_the_papers_own_settings(tmp_path):
+    def folders(name, **overrides):
+        return {line.split()[1] for line in Runner(name, tmp_path, [], overrides).listing().splitlines()[1:]}
+
+    assert folders("cross_dataset") == folders("robustness") == folders("ablation") & folders("in_dataset")
+    wavelet = {"model.name": "wavelet_csa"}
+    assert len(folders("cross_dataset", **wavelet) & folders("in_dataset", **wavelet)) == 1
+    assert ["published", "99.74", "65.84", "72.15", "76.57", "78.58", "71.52"] in [
+        line.split() for line in Runner("cross_manipulation", tmp_path, [], {}).write_tables().splitlines()
+    ]
+
+
+def test_names_stay_text_in_every_format(tmp_path):
+    entries = [
+        formats.Entry("=a|<b>_\\input{x}", "AUC", [90, 92], 99.5, ["50% of it"]),
+        formats.Entry("b", "AUC", [], None, []),
+    ]
+    formats.write(tmp_path / "t", "Title", entries, [])
+    assert (
+        "| =a\\|\\<b\\>\\_\\\\input{x} | ours | 91.00 ± 1.41† |\n|  | published | 99.50 |\n| b | ours |  |"
+        in (tmp_path / "t.md").read_text()
+    )
+    latex = (tmp_path / "t.tex").read_text()
+    assert r"\_\textbackslash{}input\{x\} & ours & 91.00 $\pm$ 1.41\dag{} \\" in latex
+    assert r"50\% of it" in latex
+    assert read_csv(tmp_path / "t.csv")[0]["row"].startswith("'=")
