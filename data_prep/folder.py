@@ -33,7 +33,9 @@ class Folder(ClipBuilder):
             method = parts[0] if label == FAKE and len(parts) > (real_depth if is_image else 1) else ""
             parts = parts[bool(method) :]
             is_frame = self.ready_made and is_image and len(parts) > 1
-            members[label, split, method, Path(split, *parts[: len(parts) - is_frame]).as_posix(), is_frame].append(path)
+            members[label, split, method, Path(split, *parts[: len(parts) - is_frame]).as_posix(), is_frame].append(
+                path
+            )
         clips = [
             Clip(paths[0].parent, label, split, method, video, frames=layout.in_frame_order(paths))
             if is_frame

@@ -55,7 +55,9 @@ def moment(phase: str, folder: Path, draw: random.Random) -> tuple[Callable[[], 
 
 
 def launch(folder: Path, hosts: int, arguments: Sequence[str]) -> LocalPod:
-    return LocalPod([*arguments, f"--workdir={folder}/run", f"--config.data.records={folder}/records"], hosts, devices=1)
+    return LocalPod(
+        [*arguments, f"--workdir={folder}/run", f"--config.data.records={folder}/records"], hosts, devices=1
+    )
 
 
 def finish(folder: Path, hosts: int, arguments: Sequence[str]) -> tuple[str, list[bytes]]:
@@ -81,7 +83,10 @@ def kill_once(folder: Path, hosts: int, arguments: Sequence[str], phase: str, dr
     if not alive:
         raise SystemExit(f"The run ended before it could be killed while {phase}:\n" + "\n".join(outputs))
     half_saved = count(folder, "run/checkpoints/*.orbax-checkpoint-tmp*")
-    print(f"  killed host {victim} of {hosts} while {phase}: step {newest_step(folder)} saved, {half_saved} half saved", flush=True)
+    print(
+        f"  killed host {victim} of {hosts} while {phase}: step {newest_step(folder)} saved, {half_saved} half saved",
+        flush=True,
+    )
 
 
 def run(kills: int, seed: int, arguments: Sequence[str], root: Path, host_counts: Sequence[int] = (1, 2)) -> None:

@@ -52,12 +52,12 @@ def _lease(path: epath.Path, on_busy: Callable[[], object]) -> Iterator[None]:
     def renew() -> None:
         while not finished.wait(RENEW_SECONDS):
             with contextlib.suppress(OSError):
-                path.write_text(f"{name} {time.time()}")
+                storage.write_text(path, f"{name} {time.time()}")
 
     seen, unchanged, told = read(), 0, False
     while seen != name:
         if not seen or unchanged >= MISSED_RENEWALS:
-            path.write_text(name)  # Of two that claim it at once, the later one wins.
+            storage.write_text(path, name)  # Of two that claim it at once, the later one wins.
         time.sleep(RENEW_SECONDS if seen else RENEW_SECONDS / 2)
         previous, seen = seen, read()
         unchanged = unchanged + 1 if seen == previous else 0

@@ -64,7 +64,7 @@ def predict(args: argparse.Namespace) -> int:
     from relafjax import runtime
     from relafjax.inference.predict import predict
 
-    runtime.keep_freed_memory()
+    runtime.tune_for_cpu()
     all_read = predict(args.model, args.paths, args.frames, args.output, args.heatmaps, args.model_class, args.detector)
     return 0 if all_read else 1
 
@@ -232,7 +232,7 @@ def _start_jax() -> bool:
     from relafjax import hosts, runtime
 
     hosts.connect()
-    runtime.keep_freed_memory()
+    runtime.tune_for_cpu()
     if not hosts.is_leader():
         logging.getLogger("relafjax").setLevel(logging.ERROR)
     return hosts.is_leader()

@@ -27,8 +27,13 @@ def cache_compiled_code() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def keep_freed_memory() -> None:
-    """On a CPU, each step would otherwise get its gigabytes of scratch space from the system anew, page by page."""
+def tune_for_cpu() -> None:
+    """Keeps freed memory, since each step would otherwise get its scratch space from the system anew, page by page.
+
+    glibc keeps large blocks for the main thread only, so CPU programs are run on it. Call this before any other use
+    of JAX. It affects the whole process, so only the command line does.
+    """
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)

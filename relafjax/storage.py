@@ -64,8 +64,9 @@ def as_json(value: Any) -> Any:
 
 
 def move(source: epath.Path, target: epath.Path) -> None:
+    """epath's rename needs the target's parent to exist, and a bucket has no empty folders."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    source.rename(target)
+    fsspec.url_to_fs(str(source))[0].mv(str(source), str(target), recursive=True)
 
 
 def digest(value: Any) -> str:

@@ -4,6 +4,7 @@ import json
 
 import portpicker
 import pytest
+from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
 from helpers import TINY, flags, read_json, start
 
@@ -12,8 +13,18 @@ from relafjax.main import main
 
 
 @pytest.fixture
-def bucket():
+def bucket(monkeypatch):
     """The environment under which every client library talks to the emulator alone, and seeks no credentials."""
+    download = objects.download
+
+    def download_with_generation(request, response, storage):
+        """Cloud Storage sends this header and TensorStore needs it, but the emulator leaves it out."""
+        download(request, response, storage)
+        if response.status < 300:
+            stored = storage.get_file_obj(request.params["bucket_name"], request.params["object_id"])
+            response["x-goog-generation"] = stored["generation"]
+
+    monkeypatch.setattr(objects, "download", download_with_generation)
     port = portpicker.pick_unused_port()
     server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
     server.start()
@@ -37,7 +48,11 @@ def test_records_runs_and_models_can_live_in_a_bucket(bucket, crops, tmp_path):
         return output
 
     settings = {**TINY, "data.train": crops, "train.schedule": "constant"}
-    remote = ["--config=in_dataset", "--workdir=gs://bucket/run", *flags({**settings, "data.records": "gs://bucket/records"})]
+    remote = [
+        "--config=in_dataset",
+        "--workdir=gs://bucket/run",
+        *flags({**settings, "data.records": "gs://bucket/records"}),
+    ]
     run(*remote, "--config.train.steps=4")
     assert "Resuming from step 4" in run(*remote)
     run("export", "gs://bucket/run", tmp_path / "model", "--model_class=own_models:Tiny")
@@ -48,7 +63,7 @@ def test_records_runs_and_models_can_live_in_a_bucket(bucket, crops, tmp_path):
 
 def test_a_lease_keeps_others_out_only_while_it_is_renewed(tmp_path, monkeypatch):
     monkeypatch.setattr(locks, "RENEW_SECONDS", 0.05)
-    monkeypatch.setattr(locks.storage, "is_remote", lambda path: True)
+    monkeypatch.setattr(locks, "_file_lock", locks._lease)
 
     def refuse():
         raise BlockingIOError

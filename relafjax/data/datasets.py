@@ -43,6 +43,10 @@ class Dataset:
         clips = self.builder.clips(split)
         return self.builder.paper_subset(clips) if split == "test" and self.test_subset else clips
 
+    def recipe_for(self, split: str) -> Recipe:
+        """Only training uses landmarks."""
+        return dataclasses.replace(self.recipe, landmarks=self.recipe.landmarks and split == "train")
+
     def require(self, split: str) -> None:
         """Raises unless this split can be prepared."""
         if not self.clips(split):
@@ -52,13 +56,15 @@ class Dataset:
 
     def records(self, split: str, runner: Runner | None = None) -> Records:
         self.require(split)
-        records = prepare(self.builder, split, self.recipe, self.clips(split), runner)
+        records = prepare(self.builder, split, self.recipe_for(split), self.clips(split), runner)
         log.info("%s %s: %s", self.name, split, records.summary())
         return records
 
     def key(self, split: str) -> str:
         """Changes with any file or setting that shapes this split's records."""
-        return records_key(self.clips(split), self.builder.missing(split), self.recipe, self.builder.ready_made)
+        return records_key(
+            self.clips(split), self.builder.missing(split), self.recipe_for(split), self.builder.ready_made
+        )
 
     def identity(self) -> dict[str, str]:
         """The same for two datasets that list the same clips, wherever they lie."""
@@ -67,7 +73,8 @@ class Dataset:
 
 
 def recipe_from(config: ConfigDict) -> Recipe:
-    return Recipe(Sampling(**config.data.sampling), FaceSettings(**config.data.faces, size=config.model.size))
+    faces = FaceSettings(**config.data.faces, size=config.model.size)
+    return Recipe(Sampling(**config.data.sampling), faces, landmarks=config.data.augment.self_blend > 0)
 
 
 def open_dataset(name: str, config: ConfigDict, trained_on: bool) -> Dataset:

@@ -1,8 +1,8 @@
 """Records to uint8 batches, with grain. Batch k depends on the seed and k alone."""
 
 import dataclasses
-import functools
 import os
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import grain
@@ -40,35 +40,47 @@ class Batching:
         return batch * self.size + self.host * self.local_size + row
 
 
-def rows_by_class(records: Records, rows: np.ndarray) -> list[np.ndarray]:
-    classes = [rows[records.labels[rows] == label] for label in (REAL, FAKE)]
-    for name, members in zip(LABELS, classes, strict=True):
+def rows_by_class(records: Records, rows: np.ndarray, labels: Sequence[int] = (REAL, FAKE)) -> list[np.ndarray]:
+    classes = [rows[records.labels[rows] == label] for label in labels]
+    for label, members in zip(labels, classes, strict=True):
         if not len(members):
-            raise UserError(f"The {records.split} split has no {name} faces. See {records.folder / 'coverage.csv'}.")
+            coverage = records.folder / "coverage.csv"
+            raise UserError(f"The {records.split} split has no {LABELS[label]} faces. See {coverage}.")
     return classes
 
 
 def training_batches(
-    records: Records, classes: list[np.ndarray], seed: int, batching: Batching, stop: int, start: int = 0
+    records: Records,
+    classes: list[np.ndarray],
+    seed: int,
+    batching: Batching,
+    stop: int,
+    start: int = 0,
+    self_blend: float = 0.0,
 ) -> Batches:
-    """Real and fake in turn. Each class is shuffled anew whenever it runs out."""
-    order = grain.MapDataset.mix(
-        [grain.MapDataset.source(rows).seed(seed + label).shuffle().repeat() for label, rows in enumerate(classes)]
-    )
-    examples = batching.positions(start, stop).map(order.__getitem__).map(functools.partial(_read, records.source))
-    return _prefetch(examples.batch(batching.local_size))
+    """Real and fake in turn. Each class is shuffled anew whenever it runs out.
+
+    In a `self_blend` share of the pairs, the fake is the real crop again, marked to be blended on the device.
+    """
+    orders = [grain.MapDataset.source(rows).seed(seed + k).shuffle().repeat() for k, rows in enumerate(classes)]
+    source = records.source
+
+    def read(position: int) -> dict[str, Any]:
+        pair, label = divmod(position, 2)
+        blended = self_blend > 0 and np.random.default_rng([seed, pair]).random() < self_blend
+        record = source[int(orders[REAL if blended else label][pair])]
+        index = np.uint32((2 * pair if blended else position) % 2**32)
+        example = {"image": record["image"], "label": np.int32(label), "index": index}
+        return example | ({"blended": np.bool_(blended), "landmarks": record["landmarks"]} if self_blend else {})
+
+    return _prefetch(batching.positions(start, stop).map(read).batch(batching.local_size))
 
 
 def evaluation_batches(records: Records, rows: np.ndarray, batching: Batching) -> Batches:
     """`rows` in order. The last is repeated to fill the final batch."""
-    positions = batching.positions(0, -(-len(rows) // batching.size))
-    examples = positions.map(lambda position: _read(records.source, rows[min(position, len(rows) - 1)]))
+    source, positions = records.source, batching.positions(0, -(-len(rows) // batching.size))
+    examples = positions.map(lambda position: {"image": source[int(rows[min(position, len(rows) - 1)])]["image"]})
     return _prefetch(examples.batch(batching.local_size))
-
-
-def _read(source: Any, row: int) -> dict[str, np.ndarray]:
-    example = source[int(row)]
-    return {"image": example["image"], "label": np.int32(example["label"])}
 
 
 def _prefetch(batches: grain.MapDataset[Any]) -> grain.DatasetIterator[Any]:

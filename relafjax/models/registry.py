@@ -26,6 +26,7 @@ BUILT_IN = {
     "xception": "relafjax.models.xception:Xception",
     "relaf_net": "relafjax.models.relaf_net:ReLAFNet",
     "wavelet_csa": "relafjax.models.wavelet_csa:WaveletCSA",
+    "vit": "relafjax.models.vit:ViT",
 }
 COMMON_KEYS = ("name", "pretrained", "size", "width", "depth")  # passed only to a class that has such a field
 

@@ -48,6 +48,13 @@ class Entry:
         return "" if self.published is None else f"{self.published:.2f}"
 
 
+def mean_of(row: Sequence[Entry]) -> Entry:
+    """Seed by seed. Empty unless every cell has the same number of seeds."""
+    even = len({len(entry.values) for entry in row}) == 1
+    values = list(map(statistics.mean, zip(*(entry.values for entry in row), strict=True))) if even else []
+    return Entry(row[0].row, "Mean", values, None, list(dict.fromkeys(c for entry in row for c in entry.caveats)))
+
+
 def write(stem: epath.Path, title: str, entries: Sequence[Entry], notes: Sequence[str]) -> str:
     """Writes all three files, and returns the table as plain text."""
     grid, notes = _grid(entries), list(notes)

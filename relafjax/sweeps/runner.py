@@ -90,6 +90,8 @@ class Runner:
                 caveats = dict.fromkeys(caveat for summary in summaries for caveat in summary["caveats"])
                 departures = self._departures(row, column) if values else []
                 entries.append(formats.Entry(row, column, values, cell.published, [*caveats, *departures]))
+            if self._table.mean:
+                entries.append(formats.mean_of(entries[-len(cells) :]))
         notes = list(self._table.notes)
         if any(0 < len(entry.values) < len(self._seeds) for entry in entries):
             notes.append(f"Some cells have fewer than {len(self._seeds)} seeds; the CSV file has the counts.")

@@ -38,6 +38,7 @@ class Table:
     title: str
     rows: dict[str, dict[str, Cell]]  # by the row's name, then the column's
     notes: tuple[str, ...] = ()
+    mean: bool = False  # adds a column with each row's mean
 
 
 def acc_and_auc(config: ConfigDict, published: tuple[float, float] | None) -> dict[str, Cell]:

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from relafjax import config as configs
 from relafjax import plugins, runtime
 from relafjax.data import datasets
-from relafjax.data.clips import LABELS, REAL
+from relafjax.data.clips import FAKE, LABELS, REAL
 from relafjax.data.datasets import Dataset
 from relafjax.errors import Problems, UserError, unknown
 from relafjax.models import registry
@@ -48,6 +48,11 @@ def test_names(config: ConfigDict) -> list[str]:
     return [] if config.data.test == "none" else configs.comma_separated(config.data.test) or [config.data.train]
 
 
+def training_labels(config: ConfigDict) -> tuple[int, ...]:
+    """The classes that training reads. With only self-blended fakes, it needs none of the dataset's."""
+    return (REAL,) if config.data.augment.self_blend == 1 else (REAL, FAKE)
+
+
 def preflight(config: ConfigDict) -> Plan:
     problems, recipe = Problems(), datasets.recipe_from(config)
     with problems.check():
@@ -65,7 +70,7 @@ def preflight(config: ConfigDict) -> Plan:
         train = datasets.open_dataset(config.data.train, config, trained_on=True)
         opened.append(train)
         identity = train.identity()
-        _check_training_set(train, configs.comma_separated(config.data.methods))
+        _check_training_set(train, configs.comma_separated(config.data.methods), training_labels(config))
     for name in test_names(config):
         with problems.check():
             opened.append(datasets.open_test_set(name, config, identity))
@@ -87,6 +92,8 @@ def resolve(config: ConfigDict) -> ConfigDict:
     """With the model's own defaults spelled out, so that what is stored still holds if those change."""
     model_class = registry.find_class(config.model.name)
     settings = registry.defaults(model_class) | config.model.to_dict()
+    if settings["pretrained"] != "none" and hasattr(model_class, "pretrained_settings"):
+        settings |= model_class.pretrained_settings(settings["pretrained"])
     if settings["pretrained"] == "imagenet" and not hasattr(model_class, "load_pretrained"):
         settings["pretrained"] = "none"  # There are none to load.
     return configs.override(config, configs.flatten({"model": settings}))
@@ -99,15 +106,15 @@ def _check_source_keys(config: ConfigDict) -> None:
             raise unknown("config key", f"sources.{key}", (f"sources.{name}" for name in sorted(known)))
 
 
-def _check_training_set(dataset: Dataset, methods: list[str]) -> None:
+def _check_training_set(dataset: Dataset, methods: list[str], trained_labels: tuple[int, ...]) -> None:
     dataset.require("train")
-    known = sorted({clip.method for clip in dataset.clips("train") if clip.label != REAL})
+    known = sorted({clip.method for clip in dataset.builder.clips() if clip.label != REAL})
     for method in methods:
         if method not in known:
             raise unknown(f"method of {dataset.name}", method, known)
-    for split in ("train", "val"):
+    for split, needed in (("train", trained_labels), ("val", (REAL, FAKE))):
         labels = {c.label for c in dataset.clips(split) if not methods or c.label == REAL or c.method in methods}
-        if absent := [name for label, name in enumerate(LABELS) if label not in labels]:
+        if absent := [LABELS[label] for label in needed if label not in labels]:
             raise UserError(
                 f"{dataset.name} has no {' or '.join(absent)} clips in its {split} split. Training needs both "
                 "classes in train and in val; `relafjax inspect` shows the counts."

@@ -25,7 +25,7 @@ from relafjax.models.registry import Variables
 from relafjax.training import workdir as workdirs
 from relafjax.training.checkpoints import Progress
 from relafjax.training.loop import fit
-from relafjax.training.preflight import Plan, preflight
+from relafjax.training.preflight import Plan, preflight, training_labels
 from relafjax.training.schedule import Schedule
 from relafjax.training.step import Trainer
 
@@ -48,7 +48,7 @@ def train_and_evaluate(config: ConfigDict, workdir: epath.PathLike) -> dict[str,
             hosts.on_leader(lambda: workdirs.check_resumable(workdir, config, data))
             as_predicted = _validation_as_predict_sees_it(plan, val, runner)
             tests = [dataset.records("test", runner) for dataset in plan.tests]
-        for records in (train, val, as_predicted):
+        for records in (val, as_predicted):
             pipeline.rows_by_class(records, records.rows(plan.methods))
         hosts.on_leader(lambda: workdirs.write_config(workdir, config, data))
 
@@ -73,7 +73,7 @@ def train_and_evaluate(config: ConfigDict, workdir: epath.PathLike) -> dict[str,
 def _train(
     plan: Plan, train: Records, val: Records, forward: Forward, workdir: epath.Path
 ) -> tuple[Variables, Progress]:
-    config, classes = plan.config, pipeline.rows_by_class(train, train.rows(plan.methods))
+    config, classes = plan.config, pipeline.rows_by_class(train, train.rows(plan.methods), training_labels(plan.config))
     schedule = Schedule(config.train, max(map(len, classes)))
     augment = Augmentation(**config.data.augment)
     trainer = Trainer(plan.model, config.model.size, schedule.optimizer(), augment, plan.layout, config.seed)
@@ -87,7 +87,13 @@ def _train(
         runtime.describe(),
     )
     batches_from = functools.partial(
-        pipeline.training_batches, train, classes, config.seed, plan.layout.batching, schedule.steps
+        pipeline.training_batches,
+        train,
+        classes,
+        config.seed,
+        plan.layout.batching,
+        schedule.steps,
+        self_blend=augment.self_blend,
     )
     validate = functools.partial(forward.score_records, records=val, rows=val.rows(plan.methods), title="Validating")
     return fit(trainer, schedule, plan.pretrained, batches_from, validate, workdir)
@@ -98,7 +104,7 @@ def _validation_as_predict_sees_it(plan: Plan, val: Records, runner: Runner) -> 
     builder = plan.train.builder
     if builder.ready_made:
         return val
-    recipe = dataclasses.replace(plan.train.recipe, sampling=sampling_for(), every_face=True, landmarks=False)
+    recipe = dataclasses.replace(plan.train.recipe_for("val"), sampling=sampling_for(), every_face=True)
     usable = [
         clip for clip in builder.clips("val") if not plan.methods or clip.label == REAL or clip.method in plan.methods
     ]

@@ -36,7 +36,7 @@ Totals = metrics.Collection.create(
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    """The pure functions of training. All randomness comes from `seed` and the step."""
+    """The pure functions of training. All randomness comes from `seed`, the step and each example's index."""
 
     model: nn.Module
     size: int
@@ -62,9 +62,8 @@ class Trainer:
         )
 
     def step(self, state: State, totals: Any, batch: Batch) -> tuple[State, Any]:
-        augment_key, model_key = jax.random.split(jax.random.fold_in(self._key(1), state.step))
-        # One key for each example of the global batch, so that the mesh makes no difference.
-        images = jax.vmap(self.augment)(jax.random.split(augment_key, len(batch["label"])), batch["image"])
+        images = jax.vmap(self.augment.example, in_axes=(None, 0))(self._key(1), batch)
+        model_key = jax.random.fold_in(self._key(2), state.step)
         batch = {"image": normalise(images), "label": batch["label"]}
 
         gradients = self._gradients if self.layout.accumulate == 1 else self._accumulated_gradients

@@ -9,7 +9,9 @@ from relafjax.data import pipeline
 from relafjax.data.augment import Augmentation, normalise
 
 LABELS = np.array([0] * 5 + [1] * 20)
-RECORDS = types.SimpleNamespace(source=[{"image": np.array(row), "label": label} for row, label in enumerate(LABELS)])
+RECORDS = types.SimpleNamespace(
+    source=[{"image": np.array(row), "landmarks": np.zeros((5, 2))} for row in range(len(LABELS))]
+)
 CLASSES = [np.arange(5), np.arange(5, 25)]
 
 
@@ -30,6 +32,17 @@ def test_batches_are_balanced_and_an_epoch_holds_each_of_the_larger_class_once()
 def test_batch_k_is_the_same_for_any_hosts_and_any_start(hosts, start):
     shares = [rows(pipeline.Batching(6, host, hosts), start) for host in range(hosts)]
     np.testing.assert_array_equal(np.hstack(shares), rows(pipeline.Batching(6))[start:])
+
+
+def test_a_blended_pair_is_one_real_crop_twice_under_one_index():
+    (batch,) = pipeline.training_batches(RECORDS, CLASSES, 0, pipeline.Batching(400), 1, self_blend=0.25)
+    pairs = {name: values.reshape(200, 2) for name, values in batch.items() if name != "landmarks"}
+    blended = pairs["blended"][:, 0]
+    assert 35 < blended.sum() < 65
+    assert (pairs["label"] == [0, 1]).all()
+    assert (LABELS[pairs["image"]][:, 1] == ~blended).all()
+    for name in ("image", "index"):
+        assert ((pairs[name][:, 0] == pairs[name][:, 1]) == blended).all()
 
 
 def test_evaluation_reads_each_row_once_then_pads():

@@ -31,7 +31,7 @@ CELLS = {
 
 
 def test_every_sweep_reaches_its_table_and_they_share_models(tmp_path):
-    assert sorted([*CELLS, "ablation"]) == plugins.names("sweep")
+    assert sorted([*CELLS, "ablation", "leave_one_out"]) == plugins.names("sweep")
     tables = {name: sweep(name, tmp_path, settings={**TINY, "train.steps": 3}) for name in CELLS}
     for name, cells in tables.items():
         assert len(cells) == CELLS[name]

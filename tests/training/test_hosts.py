@@ -17,7 +17,13 @@ STEPS = 40
 
 
 def arguments(crops, folder, **changes):
-    settings = {**TINY, "data.train": crops, "train.steps": STEPS, "train.min_validation_gap": 10, "train.learning_rate": 0.002}
+    settings = {
+        **TINY,
+        "data.train": crops,
+        "train.steps": STEPS,
+        "train.min_validation_gap": 10,
+        "train.learning_rate": 0.002,
+    }
     return ["--config=in_dataset", f"--workdir={folder}", *flags({**settings, **changes})]
 
 

@@ -21,7 +21,7 @@ VARIANTS = [("relaf_net", v) for v in relaf_net.VARIANTS] + [("wavelet_csa", v) 
 
 def batch_of(count, size):
     images = np.random.default_rng(0).integers(256, size=(count, size, size, 3), dtype=np.uint8)
-    return {"image": images, "label": np.arange(count, dtype=np.int32) % 2}
+    return {"image": images, "label": np.arange(count, dtype=np.int32) % 2, "index": np.arange(count, dtype=np.uint32)}
 
 
 def advance(trainer, batch, steps=1):

@@ -1,0 +1,25 @@
+import jax
+import numpy as np
+import pytest
+from helpers import normal, variables_for
+
+from relafjax.models import registry
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.mark.parametrize(("name", "size"), [("xception", 70), ("relaf_net", 107), ("wavelet_csa", 107)])
+def test_each_twin_gives_our_logits_from_the_same_weights(name, size):
+    from experiments.speed.twins import Twin
+
+    model, images = registry.build({"name": name, "width": 0.06, "depth": 1}), normal(4, size, size, 3).clip(-1, 1)
+    variables = variables_for(model, images, train=False, spread=0.2)
+    both = jax.jit(
+        lambda v, x: (registry.logits(model, v, x), registry.training_logits(model, v, x, jax.random.key(0))[0])
+    )
+    inference, training = both(variables, images)
+    assert training.std() > 0.01
+    for folded in (True, False):
+        for train, expected in ((False, inference), (True, training)):
+            logits = Twin(name, variables, folded).train(train)(torch.tensor(images).permute(0, 3, 1, 2))
+            np.testing.assert_allclose(logits.detach(), expected, atol=1e-4, rtol=1e-4)
