@@ -32,7 +32,8 @@ class Manifest(ClipBuilder):
 
     def list_clips(self) -> list[Clip]:
         table = list(tables.read(self.file, ("path", "label"), ALIASES))
-        paths = [self._path(number, cells["path"]) for number, cells in table]
+        spell = layout.Speller()
+        paths = [spell(self._path(number, cells["path"])) for number, cells in table]
         root = Path(os.path.commonpath([path.parent for path in paths] or [Path()]))
         spellings: dict[str, str] = {}
         rows = []
@@ -67,9 +68,9 @@ class Manifest(ClipBuilder):
     def _clip(self, number: int, cells: dict[str, str], path: Path, relative: Path) -> Clip:
         label, split = cells["label"].lower(), cells.get("split", "").lower()
         if label not in LABELS:
-            raise self._error(number, f"the label '{cells['label']}' is none of real, fake, 0 (real) and 1 (fake)")
+            raise self._error(number, f"the label {cells['label']!r} is none of real, fake, 0 (real) and 1 (fake)")
         if split and split not in SPLIT_NAMES:
-            raise self._error(number, f"the split '{cells['split']}' is none of train, val and test")
+            raise self._error(number, f"the split {cells['split']!r} is none of train, val and test")
         video = cells.get("video") or relative.as_posix()
         group = cells.get("group") or cells.get("video") or path.stem
         frames = layout.frames_in(path) if path.is_dir() else ()

@@ -199,13 +199,13 @@ def main(arguments: Sequence[str]) -> int:
         _start_logging()
         return args.function(args) or 0
     except UserError as error:
-        print(f"relafjax: {error}", file=sys.stderr)
+        _complain(error)
         return error.exit_status
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        print(f"relafjax: {error}", file=sys.stderr)
+        _complain(error)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -216,6 +216,12 @@ def run() -> NoReturn:
     report = sys.unraisablehook
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
     sys.exit(main(sys.argv[1:]))
+
+
+def _complain(error: Exception) -> None:
+    from relafjax.tables import printable
+
+    print("relafjax:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
 
 
 def _start_logging() -> None:

@@ -18,7 +18,8 @@ def compute_dtype(precision: str) -> jnp.dtype:
 
 
 def describe() -> str:
-    return f"{jax.device_count()} x {jax.devices()[0].device_kind} on {jax.process_count()} host(s)"
+    form = "portable (shifted)" if jax.default_backend() == "cpu" else "portable (grouped)"
+    return f"{jax.device_count()} x {jax.devices()[0].device_kind} on {jax.process_count()} host(s), with {form} ops"
 
 
 def cache_compiled_code() -> None:

@@ -1,6 +1,7 @@
 """Helpers for builders, to find things in a download however its owner has arranged it."""
 
 import json
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,20 +11,30 @@ from relafjax.media.decode import frame_number
 from relafjax.media.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_media
 
 
+class Speller:
+    """Spells a path as it is on disk, whatever its letter case, and however its accents are encoded."""
+
+    def __init__(self) -> None:
+        self._children: dict[Path, dict[str, Path]] = {}
+
+    def __call__(self, path: Path) -> Path:
+        if path.exists() or path.parent == path:
+            return path
+        parent = self(path.parent)
+        if (parent / path.name).exists() or not parent.is_dir():
+            return parent / path.name
+        if parent not in self._children:
+            self._children[parent] = {_folded(child.name): child for child in sorted(parent.iterdir())}
+        return self._children[parent].get(_folded(path.name), parent / path.name)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def find(root: Path, *candidates: str) -> Path | None:
     """The first of these relative paths that exists, in any letter case."""
-    for candidate in candidates:
-        path: Path | None = root
-        for part in Path(candidate).parts:
-            if path is None or not path.is_dir():
-                path = None
-            elif (path / part).exists():
-                path /= part
-            else:
-                path = next((child for child in sorted(path.iterdir()) if child.name.lower() == part.lower()), None)
-        if path is not None and path.exists():
-            return path
-    return None
+    return next(filter(Path.exists, map(Speller(), (root / candidate for candidate in candidates))), None)
 
 
 def videos(folder: Path | None) -> dict[str, Path]:

@@ -118,7 +118,6 @@ class Animation(Footage):
 
 class Video(Footage):
     def __init__(self, path: Path) -> None:
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         # The header's count is only a hint. Counting packets is exact, and decodes nothing.
         packets = _open_capture(path, cv2.CAP_PROP_FORMAT, -1)
         declared = round(packets.get(cv2.CAP_PROP_FRAME_COUNT))

@@ -42,6 +42,7 @@ class Block(nn.Module):
     activation: str
     epsilon: float
     dtype: DTypeLike
+    cudnn: bool
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -51,7 +52,9 @@ class Block(nn.Module):
             FrozenDense(features, name=name)(y).reshape(batch, length, self.heads, -1)
             for name in ("query", "key", "value")
         )
-        x += FrozenDense(features, name="out")(jax.nn.dot_product_attention(query, key, value).reshape(x.shape))
+        fused = self.cudnn and jax.default_backend() == "gpu" and query.dtype == jnp.bfloat16
+        attended = jax.nn.dot_product_attention(query, key, value, implementation="cudnn" if fused else "xla")
+        x += FrozenDense(features, name="out")(attended.reshape(x.shape))
 
         y = FrozenDense(self.hidden, name="up")(nn.LayerNorm(self.epsilon, dtype=self.dtype, name="mlp_norm")(x))
         y = y * nn.sigmoid(1.702 * y) if self.activation == "quick_gelu" else nn.gelu(y, approximate=False)
@@ -59,10 +62,15 @@ class Block(nn.Module):
 
 
 class ViT(nn.Module):
-    """[N, size, size, 3] to [N] logits. The fields from `family` on are read from `model.pretrained`'s config."""
+    """[N, size, size, 3] to [N] logits. The fields from `family` on are read from `model.pretrained`'s config.
+
+    Attributes:
+        cudnn: Uses cuDNN's fused attention on a GPU, in bfloat16, instead of XLA's own fusion.
+    """
 
     size: int = 224
     dtype: DTypeLike = jnp.float32
+    cudnn: bool = False
     relam: bool = False
     family: str = "dinov2"
     features: int = 384
@@ -88,7 +96,7 @@ class ViT(nn.Module):
             if index == self.layers - 1:  # the last point at which the patches still reach the class token
                 patches = FeatureMap()(x[:, 1:].reshape(batch, grid, grid, self.features))
                 x = jnp.concatenate([x[:, :1], jax.lax.collapse(patches, 1, 3)], 1)
-            x = Block(self.heads, self.hidden, self.activation, self.epsilon, self.dtype, name=f"block{index}")(x)
+            x = Block(self.heads, self.hidden, self.activation, self.epsilon, self.dtype, self.cudnn, name=f"block{index}")(x)
 
         x = nn.LayerNorm(self.epsilon, name="norm")(x)
         token = x[:, 0]

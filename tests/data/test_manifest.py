@@ -33,6 +33,8 @@ def listed(root, text, encoding="utf-8"):
         CLEAN.replace("\n", "\n,,\n\n"),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("/", "\\"),
+        CLEAN.upper(),
+        CLEAN.replace("é", "e\u0301"),
         CLEAN.replace("real", "0").replace("fake", "1"),
         CLEAN.replace("x/a.mp4", '"./x/a.mp4"'),
         CLEAN + "x/a.mp4,real,train\n",
