@@ -1,6 +1,6 @@
 """Times the commands that users call, on a usual input and on a far larger one, with each command's peak memory.
 
-    python -m experiments.speed.scale MODEL [--videos=FOLDER]
+python -m experiments.speed.scale MODEL [--videos=FOLDER]
 """
 
 import argparse
@@ -52,7 +52,9 @@ def write_scores(folder: Path, videos: int, frames: int) -> None:
     methods = [f"method{index % 5}" for index in range(videos)]
     scores = 1 / (1 + np.exp(-np.random.default_rng(0).normal(2 * labels[video_of] - 1)))
     names = [f"{method}/{index}" for index, method in enumerate(methods)]
-    Scores(names, methods, labels.astype(int), video_of, np.tile(np.arange(frames), videos), scores).write(folder / "scores/set.csv")
+    Scores(names, methods, labels.astype(int), video_of, np.tile(np.arange(frames), videos), scores).write(
+        folder / "scores/set.csv"
+    )
 
 
 def cases(model: str, videos: str | None, folder: Path) -> Iterator[tuple[str, list[object]]]:
@@ -72,7 +74,10 @@ def cases(model: str, videos: str | None, folder: Path) -> Iterator[tuple[str, l
     for count in (2000, 20_000):
         for index in range(len(list(folder.glob("crops/real/*"))), count):
             (folder / f"crops/real/{index}.jpg").hardlink_to(folder / "crop.jpg")
-        yield f"prepare, {count:,} crops", ["prepare", "folder/crops", folder / "crops", f"--config.data.records={folder}"]
+        yield (
+            f"prepare, {count:,} crops",
+            ["prepare", "folder/crops", folder / "crops", f"--config.data.records={folder}"],
+        )
     for count, frames in ((2000, 50), (20_000, 50), (1_000_000, 1)):
         write_scores(folder / "run", count, frames)
         yield f"report, {count * frames:,} frames of {count:,} videos", ["report", folder / "run"]

@@ -43,6 +43,9 @@ class Dataset:
         clips = self.builder.clips(split)
         return self.builder.paper_subset(clips) if split == "test" and self.test_subset else clips
 
+    def is_subset(self, split: str) -> bool:
+        return len(self.clips(split)) < len(self.builder.clips(split))
+
     def recipe_for(self, split: str) -> Recipe:
         """Only training uses landmarks."""
         return dataclasses.replace(self.recipe, landmarks=self.recipe.landmarks and split == "train")
@@ -56,8 +59,10 @@ class Dataset:
 
     def records(self, split: str, runner: Runner | None = None) -> Records:
         self.require(split)
+        while self.builder.notes:
+            log.info("%s: %s", self.name, self.builder.notes.pop(0))
         records = prepare(self.builder, split, self.recipe_for(split), self.clips(split), runner)
-        log.info("%s %s: %s", self.name, split, records.summary())
+        log.info("%s %s%s: %s", self.name, split, " (the paper's subset)" * self.is_subset(split), records.summary())
         return records
 
     def key(self, split: str) -> str:

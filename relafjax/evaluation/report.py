@@ -13,12 +13,14 @@ import numpy as np
 from etils import epath
 
 from relafjax import storage
+from relafjax.config import flatten
 from relafjax.evaluation import intervals, metrics, plots
 from relafjax.evaluation.results import Result, Run
 
 PERTURBED = re.compile(r"(?P<base>[^@]*)\+(?P<kind>[a-z]+)(?P<level>[1-5])(?P<source>@.*)?", re.DOTALL)
 CURVES = {"train/loss": "Training loss", "validation/auc": "Validation AUC", "validation/loss": "Validation loss"}
 SKIPPED_SHOWN = 50
+VARIED_IN_A_MAP = ("seed", "data.methods", "data.test")
 
 
 def write_report(runs: Sequence[Run], path: epath.PathLike) -> None:
@@ -42,7 +44,7 @@ def write_report(runs: Sequence[Run], path: epath.PathLike) -> None:
         metric_names=metrics.NAMES,
         min_sources=intervals.MIN_SOURCES,
         skipped_shown=SKIPPED_SHOWN,
-        datasets=[(dataset, results, _dataset_charts(results)) for dataset, results in clean.items()],
+        datasets=[(dataset, results, _roc_curves(results), _histograms(results)) for dataset, results in clean.items()],
         heat_maps=_cross_manipulation(named),
         robustness=_robustness(named),
         training=_training_curves(named),
@@ -57,39 +59,38 @@ def _name(runs: Sequence[Run]) -> dict[str, Run]:
     return {str(path.relative_to(shared)): run for path, run in paths.items()}
 
 
-def _dataset_charts(results: Mapping[str, Result]) -> list[plots.Chart]:
+def _roc_curves(results: Mapping[str, Result]) -> list[plots.Chart]:
     defined = {name: result for name, result in results.items() if "undefined" not in result.summary}
-    charts = [
+    return [
         plots.roc(f"ROC, {level}s", {name: result.levels[level][:2] for name, result in defined.items()})
         for level in ("frame", "video")
         if defined
     ]
-    for name, result in results.items():
-        title = "Frame scores" + (f": {name}" if len(results) > 1 else "")
-        charts.append(plots.histogram(title, *result.levels["frame"][:2]))
-    return charts
+
+
+def _histograms(results: Mapping[str, Result]) -> dict[str, plots.Chart]:
+    return {name: plots.histogram("Frame scores", *result.levels["frame"][:2]) for name, result in results.items()}
 
 
 def _cross_manipulation(runs: Mapping[str, Run]) -> list[dict[str, Any]]:
-    """For each model and dataset: frame AUC by the method trained on and the method tested on. Seeds are averaged."""
-    cells: dict[str, dict[tuple[str, str], list[float]]] = collections.defaultdict(
-        lambda: collections.defaultdict(list)
-    )
+    """Frame AUC by the method trained on and the method tested on. Runs that differ only in seed are averaged."""
+    maps: dict[tuple[str, str], dict[tuple[str, str], list[float]]] = {}
     for run in runs.values():
-        trained_on = run.config.get("data", {}).get("methods")
-        for result in run.results if trained_on else ():
+        settings = flatten(run.config)
+        recipe = storage.digest({key: value for key, value in settings.items() if key not in VARIED_IN_A_MAP})
+        for result in run.results if settings.get("data.methods") else ():
             for method, levels in result.summary["methods"].items():
                 if levels["frame"]["auc"] is not None:
-                    title = f"{run.config['model']['name']} on {result.dataset}"
-                    cells[title][trained_on, method].append(levels["frame"]["auc"])
+                    cells = maps.setdefault((f"{settings['model.name']} on {result.dataset}", recipe), {})
+                    cells.setdefault((settings["data.methods"], method), []).append(levels["frame"]["auc"])
     return [
         {
             "title": title,
-            "rows": sorted({row for row, _ in values}),
-            "columns": sorted({column for _, column in values}),
-            "auc": {cell: statistics.mean(aucs) for cell, aucs in values.items()},
+            "rows": sorted({row for row, _ in cells}),
+            "columns": sorted({column for _, column in cells}),
+            "auc": {cell: statistics.mean(aucs) for cell, aucs in cells.items()},
         }
-        for title, values in cells.items()
+        for (title, _), cells in maps.items()
     ]
 
 

@@ -96,7 +96,9 @@ class ViT(nn.Module):
             if index == self.layers - 1:  # the last point at which the patches still reach the class token
                 patches = FeatureMap()(x[:, 1:].reshape(batch, grid, grid, self.features))
                 x = jnp.concatenate([x[:, :1], jax.lax.collapse(patches, 1, 3)], 1)
-            x = Block(self.heads, self.hidden, self.activation, self.epsilon, self.dtype, self.cudnn, name=f"block{index}")(x)
+            x = Block(
+                self.heads, self.hidden, self.activation, self.epsilon, self.dtype, self.cudnn, name=f"block{index}"
+            )(x)
 
         x = nn.LayerNorm(self.epsilon, name="norm")(x)
         token = x[:, 0]

@@ -1,7 +1,6 @@
 """Finds everything that a run needs before any long work starts, and reports all that is missing at once."""
 
 import dataclasses
-import logging
 
 import flax.linen as nn
 from ml_collections import ConfigDict
@@ -14,8 +13,6 @@ from relafjax.data.datasets import Dataset
 from relafjax.errors import Problems, UserError, unknown
 from relafjax.models import registry
 from relafjax.training.mesh import Layout
-
-log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,11 +77,6 @@ def preflight(config: ConfigDict) -> Plan:
     with problems.check():
         recipe.fetch_models(ready_made=bool(opened) and all(dataset.builder.ready_made for dataset in opened))
     problems.raise_any()
-
-    for note in dict.fromkeys(
-        f"{dataset.builder.name}: {note}" for dataset in opened for note in dataset.builder.notes
-    ):
-        log.info("%s", note)
     return Plan(config, model, pretrained, layout, train, opened[1:])
 
 
