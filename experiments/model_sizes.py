@@ -6,7 +6,7 @@ python -m experiments.model_sizes
 import math
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 from clu import parameter_overview
 from jax.extend import core
 
@@ -33,7 +33,7 @@ def multiply_adds(program: core.Jaxpr) -> int:
 
 def row(name: str, variant: int | str | None = None) -> str:
     model = registry.build({"name": name} | ({} if variant is None else {"variant": variant}))
-    shapes, image = registry.shapes(model, SIZE), np.zeros((1, SIZE, SIZE, 3), np.float32)
+    shapes, image = registry.shapes(model, SIZE), jnp.zeros((1, SIZE, SIZE, 3))
     program = jax.make_jaxpr(lambda variables: registry.logits(model, variables, image))(shapes).jaxpr
     parameters = parameter_overview.count_parameters(shapes["params"])
     return f"| `{name}` | {variant or ''} | {parameters:,} | {2 * multiply_adds(program) / 1e9:.1f} |"

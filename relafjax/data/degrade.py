@@ -51,7 +51,7 @@ def jpeg(image: jax.Array, quality: ArrayLike) -> jax.Array:
     height, width, _ = image.shape
     x = jnp.pad(image - 128, ((0, -height % 16), (0, -width % 16), (0, 0)), "edge")
     x = jnp.matmul(x, TO_YCBCR.T, precision="highest")
-    percent = jnp.where(jnp.less(quality, 50), 5000 // quality, 200 - 2 * quality)
+    percent = jnp.where(jnp.less(quality, 50), jnp.floor_divide(5000, quality), 200 - 2 * quality)
     luma_steps, chroma_steps = jnp.clip((_quantisation_tables() * percent + 50) // 100, 1, 255)
 
     chroma = x[..., 1:].reshape(x.shape[0] // 2, 2, x.shape[1] // 2, 2, 2).mean((1, 3))

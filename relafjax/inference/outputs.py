@@ -31,7 +31,7 @@ def describe(threshold: "Threshold") -> str:
     return (
         f"A score of {threshold.score:.4g} or more is called fake. On validation, that gave a false-positive rate of "
         f"{threshold.false_positive_rate:.1%} ({threshold.real_videos:,} real videos) and caught "
-        f"{threshold.true_positive_rate:.1%} of {threshold.fake_videos:,} fakes. Unlike footage may fare worse."
+        f"{threshold.true_positive_rate:.1%} of {threshold.fake_videos:,} fakes. Other footage may fare worse."
     )
 
 

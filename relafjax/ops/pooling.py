@@ -30,7 +30,7 @@ def _taps(x: jax.Array) -> list[jax.Array]:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _max_pool(x: jax.Array, height: int, width: int) -> jax.Array:
-    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+    return functools.reduce(jnp.maximum, _taps(x))
 
 
 def _forward(x: jax.Array, height: int, width: int) -> tuple[jax.Array, jax.Array]:

@@ -1,7 +1,6 @@
 """The training state, and the one compiled step that advances it."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -51,7 +50,7 @@ class Trainer:
     def initial_state(self, pretrained: registry.Variables) -> State:
         return jax.jit(self._initial, out_shardings=self.layout.shardings(self.state_shapes()))(pretrained)
 
-    def compile(self, shapes: State) -> Callable[[State, Any, Batch], tuple[State, Any]]:
+    def compile(self, shapes: State) -> jax.stages.Wrapped:
         """`step` over the mesh, reusing the old state's memory."""
         state, replicated = self.layout.shardings(shapes), self.layout.replicated
         return jax.jit(

@@ -4,6 +4,7 @@ import pytest
 from helpers import ROOT, TINY, flags, read_json
 
 import relafjax
+from experiments import model_sizes
 from relafjax.errors import UserError
 from relafjax.main import main
 from relafjax.models import registry
@@ -41,3 +42,9 @@ def test_the_manuals_own_model_trains_evaluates_and_exports(tmp_path, monkeypatc
     assert main(["evaluate", "out", dataset, source, "--output=results", f"--model_class={name}"]) == 0
     assert read_json("results/metrics.json")[dataset]["frame"] == read_json("run/metrics.json")[crops]["frame"]
     assert relafjax.load("out", model_class=name).model.features == 16
+
+
+def test_the_manuals_table_of_sizes_is_current():
+    table = model_sizes.table()
+    assert table in (ROOT / "docs/models.md").read_text()
+    assert "| `xception` |  | 20,809,001 | 16.7 |" in table  # Xception is known to take 8.4 billion multiply-adds.
