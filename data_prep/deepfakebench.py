@@ -50,7 +50,7 @@ class DeepfakeBench(ClipBuilder):
         self._root = layout.find(self.source, "datasets/rgb", "rgb", "datasets") or self.source
         self._dropped_parts = 0
         seen, repeated = set(), 0
-        for classes in layout.read_json(index).values():
+        for classes in layout.read_entries(index).values():
             for split in ("test", "val", "train"):
                 for kind, splits in classes.items():
                     for video, entry in _videos(splits.get(split, {}), quality, index):

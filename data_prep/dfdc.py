@@ -49,7 +49,7 @@ class DFDC(ClipBuilder):
             for number, row in tables.read(path, ("filename", "label")):
                 yield Clip(videos / row["filename"], _label(row["label"], f"{path}, row {number}"), "test")
         elif path := layout.find(folder, "metadata.json"):
-            for name, entry in layout.read_json(path).items():
+            for name, entry in layout.read_entries(path).items():
                 if "is_fake" in entry:  # the test set's schema
                     yield Clip(videos / name, _label(entry["is_fake"], f"{path}, {name}"), "test")
                 else:

@@ -19,7 +19,7 @@ class DFDCPreview(ClipBuilder):
         if index is None:
             raise self.not_found("no dataset.json")
         found = {}
-        for name, entry in layout.read_json(index).items():
+        for name, entry in layout.read_entries(index).items():
             relative = PurePosixPath(name.replace("\\", "/"))
             label, split = str(entry.get("label")).lower(), str(entry.get("set")).lower()
             if label not in LABELS or split not in ("train", "test"):

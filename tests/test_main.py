@@ -32,6 +32,7 @@ from relafjax.main import main, parse
         (["--config=demo", "--config.data.methods=swop"], "Did you mean swap?"),
         (["--config=demo", "--config.data.test=demo+blur6"], "from 0 to 5"),
         (["inspect", "faceforensics/c24", "."], "Did you mean faceforensics/c"),
+        (["--config=demo", "--config.model.attention_norm=no"], "must be true or false"),
         (["inspect", "dfdc", "gone"], "does not exist"),
         (["predict", "gone", "a.jpg"], "no model folder gone"),
         (["report", "gone"], "no scores"),

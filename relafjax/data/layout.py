@@ -41,6 +41,7 @@ def videos(folder: Path | None) -> dict[str, Path]:
     """The videos at any depth in a folder, by stem. Mask videos are left out."""
     if folder is None:
         return {}
+    folder = find(folder, "videos") or folder  # Beside it there may be millions of extracted frames.
     paths = find_media(folder, VIDEO_SUFFIXES)
     return {path.stem: path for path in paths if "masks" not in path.parts[len(folder.parts) :]}
 
@@ -52,6 +53,14 @@ def in_frame_order(paths: Iterable[Path]) -> tuple[Path, ...]:
 
 def frames_in(folder: Path) -> tuple[Path, ...]:
     return in_frame_order(find_media(folder, IMAGE_SUFFIXES))
+
+
+def read_entries(path: Path) -> dict[str, dict[str, Any]]:
+    """A JSON object of objects."""
+    entries = read_json(path)
+    if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
+        raise UserError(f"{path} is not in the dataset's format: a JSON object with one object for each name.")
+    return entries
 
 
 def read_json(path: Path) -> Any:

@@ -65,8 +65,11 @@ def find_class(name: str) -> type[nn.Module]:
 
 def defaults(model_class: type[nn.Module]) -> dict[str, Any]:
     """Its fields whose defaults a config can hold."""
-    fields = dataclasses.fields(model_class)
-    return {f.name: f.default for f in fields if isinstance(f.default, int | float | str) and f.name != "dtype"}
+    return {
+        field.name: float(field.default) if field.type in (float, "float") else field.default
+        for field in dataclasses.fields(model_class)
+        if isinstance(field.default, int | float | str) and field.name != "dtype"
+    }
 
 
 def logits(model: nn.Module, variables: Variables, images: jax.Array) -> jax.Array:

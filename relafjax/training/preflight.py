@@ -83,12 +83,13 @@ def preflight(config: ConfigDict) -> Plan:
 def resolve(config: ConfigDict) -> ConfigDict:
     """With the model's own defaults spelled out, so that what is stored still holds if those change."""
     model_class = registry.find_class(config.model.name)
-    settings = registry.defaults(model_class) | config.model.to_dict()
-    if settings["pretrained"] != "none" and hasattr(model_class, "pretrained_settings"):
-        settings |= model_class.pretrained_settings(settings["pretrained"])
-    if settings["pretrained"] == "imagenet" and not hasattr(model_class, "load_pretrained"):
-        settings["pretrained"] = "none"  # There are none to load.
-    return configs.override(config, configs.flatten({"model": settings}))
+    given, source = config.model.to_dict(), config.model.pretrained
+    if source == "imagenet" and not hasattr(model_class, "load_pretrained"):
+        given["pretrained"] = "none"  # There are none to load.
+    elif source != "none" and hasattr(model_class, "pretrained_settings"):
+        given |= model_class.pretrained_settings(source)
+    typed = ConfigDict({**config.to_dict(), "model": given | registry.defaults(model_class)})
+    return configs.override(typed, configs.flatten({"model": given}))
 
 
 def _check_source_keys(config: ConfigDict) -> None:
