@@ -64,9 +64,13 @@ def as_json(value: Any) -> Any:
 
 
 def move(source: epath.Path, target: epath.Path) -> None:
-    """epath's rename needs the target's parent to exist, and a bucket has no empty folders."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    fsspec.url_to_fs(str(source))[0].mv(str(source), str(target), recursive=True)
+    if is_remote(source):  # epath's rename wants the target's folder to exist, and a bucket has no empty ones.
+        bucket = fsspec.url_to_fs(str(source))[0]
+        bucket.copy(str(source), str(target), recursive=True)
+        bucket.rm(str(source), recursive=True)
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.rename(target)
 
 
 def digest(value: Any) -> str:

@@ -1,6 +1,7 @@
 """`gs://` paths, against an emulator of Cloud Storage on loopback."""
 
 import json
+import socketserver
 
 import portpicker
 import pytest
@@ -25,6 +26,7 @@ def bucket(monkeypatch):
             response["x-goog-generation"] = stored["generation"]
 
     monkeypatch.setattr(objects, "download", download_with_generation)
+    monkeypatch.setattr(socketserver.TCPServer, "request_queue_size", 1024)  # TensorStore connects in bursts.
     port = portpicker.pick_unused_port()
     server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
     server.start()

@@ -196,7 +196,10 @@ class TestDFDC:
         (tmp_path / "test/labels.csv").unlink()
         assert builder("dfdc", tmp_path).clips("test") == dataset.clips("test")
 
-    @pytest.mark.parametrize(("text", "message"), [("[]", "not in the dataset's format"), ("{", "not valid JSON"), ('{"a.mp4": {}}', "the label")])
+    @pytest.mark.parametrize(
+        ("text", "message"),
+        [("[]", "not in the dataset's format"), ("{", "not valid JSON"), ('{"a.mp4": {}}', "the label")],
+    )
     def test_a_damaged_label_file(self, tmp_path, text, message):
         (tmp_path / "metadata.json").write_text(text)
         with pytest.raises(UserError, match=message):

@@ -35,10 +35,11 @@ def advance(trainer, batch, steps=1):
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)
 def test_every_parameter_of_every_variant_gets_a_gradient(name, variant):
     config = configs.load("in_dataset", {**TOY, "model.name": name, "model.variant": variant})
+    size = 168 if variant == "d" else 96  # On a last map of one position, batch norm would cancel some biases.
     # Without decay, Adam's first moment holds gradients alone.
     optimizer = Schedule(configs.override(config, {"train.weight_decay": 0}).train, 8).optimizer()
-    trainer = Trainer(registry.build(config.model.to_dict()), 96, optimizer, Augmentation(), Layout(8), 0)
-    state, metrics = advance(trainer, batch_of(8, 96), steps=2)  # ReLAM's output projections start at zero.
+    trainer = Trainer(registry.build(config.model.to_dict()), size, optimizer, Augmentation(), Layout(8), 0)
+    state, metrics = advance(trainer, batch_of(8, size), steps=2)  # ReLAM's output projections start at zero.
     assert np.isfinite(metrics["loss"])
     moments = jax.tree.leaves_with_path(optax.tree.get(state.optimizer, "mu"))
     assert [jax.tree_util.keystr(path) for path, moment in moments if not np.abs(moment).max() > 1e-9] == []
