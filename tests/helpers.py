@@ -88,7 +88,7 @@ def write_video(path, frames, codec="libx264", times=None, rotation=0, options=N
         stream = container.add_stream(
             codec, 25, {"libx264": {"crf": crf, "threads": "1"}, "libvpx-vp9": {"lossless": "1"}}.get(codec, {})
         )
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         if rotation:
             stream.set_display_rotation(rotation)
         for index, rgb in enumerate(frames):

@@ -37,7 +37,7 @@ def write_video(path: Path, minutes: int) -> None:
     picture = np.pad(synthetic.Person(0).draw(), ((160, 160), (240, 240), (0, 0)), "edge")
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 25, {"bf": "0"})
-        stream.height, stream.width = picture.shape[:2]
+        stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
         frames = [av.VideoFrame.from_ndarray(rgb, "rgb24") for rgb in synthetic.film(picture, 0, 50)]
         encoded = [packet for frame in (*frames, None) for packet in stream.encode(frame)]
         for index in range(minutes * 60 * 25):

@@ -115,7 +115,7 @@ def _recompressed(clip: Clip, crf: int) -> Iterator[Degrade]:
                 height, width, _ = frame.rgb.shape
                 even = np.pad(frame.rgb, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
                 if not positions:
-                    stream.height, stream.width = even.shape[:2]
+                    stream.codec_context.height, stream.codec_context.width = even.shape[:2]
                 positions[frame.number] = len(positions)
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
             container.mux(stream.encode())
