@@ -1,4 +1,4 @@
-"""For forgeries that the model has never seen: a large frozen transformer, of which only the LayerNorms are tuned."""
+"""For forgeries that the model has never seen: a large, mostly frozen transformer, and self-blended fakes."""
 
 from ml_collections import ConfigDict
 
@@ -10,5 +10,6 @@ def get_config() -> ConfigDict:
     config.model.update(name="vit", pretrained="facebook/dinov2-large", size=224)
     config.data.faces.update(detector="yunet", crop="aligned")
     config.data.sampling.update(frames=32, window=0, spacing="even")
+    config.data.augment.self_blend = 0.5
     config.train.update(epochs=5, learning_rate=1e-3, schedule="cosine")
     return config

@@ -4,7 +4,7 @@ import argparse
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -110,47 +110,49 @@ def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="relafjax", description="Face-forgery detection in JAX.", allow_abbrev=False)
     verbs = top.add_subparsers(dest="verb", required=True, metavar="VERB")
 
-    def verb(name: str, summary: str, *positionals: str, overrides: bool = False) -> argparse.ArgumentParser:
+    def verb(
+        function: Callable[..., object], summary: str, *positionals: str, overrides: bool = False
+    ) -> argparse.ArgumentParser:
         epilog = f"Any setting can be changed with {OVERRIDE}KEY=VALUE." if overrides else None
-        sub = verbs.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
-        sub.set_defaults(function=globals()[name], takes_overrides=overrides)
+        sub = verbs.add_parser(function.__name__, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        sub.set_defaults(function=function, takes_overrides=overrides)
         for positional in positionals:
             sub.add_argument(positional, metavar=positional.upper(), help=_POSITIONALS[positional])
         if "model" in positionals:
             sub.add_argument("--model_class", metavar="pkg.mod:Class", help="lets a model of your own class be opened")
         return sub
 
-    sub = verb("train", "prepare what is missing, train or resume, test, and report", overrides=True)
+    sub = verb(train, "prepare what is missing, train or resume, test, and report", overrides=True)
     sub.add_argument("--config", required=True, help="a built-in config's name, such as demo, or a config file")
     sub.add_argument("--workdir", help="the run's folder (default: runs/CONFIG)")
 
-    sub = verb("inspect", "count a dataset's labels, splits and gaps, without decoding", "dataset", "source")
+    sub = verb(inspect, "count a dataset's labels, splits and gaps, without decoding", "dataset", "source")
     sub.add_argument("--output", metavar="CSV", help="also list the clips, as a manifest")
 
-    sub = verb("prepare", "build a dataset's records of face crops", "dataset", "source", overrides=True)
+    sub = verb(prepare, "build a dataset's records of face crops", "dataset", "source", overrides=True)
     sub.add_argument("--config", help="the config whose sampling and face settings to use")
     sub.add_argument(
         "--split", action="append", choices=("train", "val", "test"), help="only this split; may be repeated"
     )
 
-    sub = verb("evaluate", "score a model on a dataset's test split", "model", "dataset", "source", overrides=True)
+    sub = verb(evaluate, "score a model on a dataset's test split", "model", "dataset", "source", overrides=True)
     sub.add_argument("--output", required=True, metavar="DIR", help="where the scores, metrics and report go")
 
-    sub = verb("predict", "score photos and videos", "model")
+    sub = verb(predict, "score photos and videos", "model")
     sub.add_argument("paths", nargs="+", metavar="PATH", help="files, and folders to search")
     sub.add_argument("--output", type=Path, metavar="FILE", help="also write a .csv or .json file")
     sub.add_argument("--frames", type=int, default=32, help="frames to sample from each video (default: 32)")
     sub.add_argument("--detector", choices=("dlib", "yunet"), help="the face detector (default: the model's)")
     sub.add_argument("--heatmaps", type=Path, metavar="DIR", help="write Grad-CAM overlays and score timelines")
 
-    sub = verb("export", "write a model as a folder of its own", "model", "out")
+    sub = verb(export, "write a model as a folder of its own", "model", "out")
     sub.add_argument("--format", choices=("orbax", "stablehlo"), default="orbax")
 
-    sub = verb("report", "write one HTML page for one run or several")
+    sub = verb(report, "write one HTML page for one run or several")
     sub.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or a folder of runs")
     sub.add_argument("--output", metavar="HTML", help="default: report.html, in RUN if there is only one")
 
-    sub = verb("sweep", "run every experiment of a paper's table, and write the table", "sweep", overrides=True)
+    sub = verb(sweep, "run every experiment of a paper's table, and write the table", "sweep", overrides=True)
     sub.add_argument("--workdir", default="runs/sweeps", help="shared by all sweeps (default: runs/sweeps)")
     sub.add_argument("--seeds", type=int, nargs="+", default=[], metavar="SEED", help="cells become a mean over these")
     only = sub.add_mutually_exclusive_group()

@@ -12,15 +12,12 @@ ADDITIONS: dict[str, dict[str, Any]] = {
     "": {},
     " + self-blending": {"data.augment.self_blend": 0.5},
     " + degradations": dict.fromkeys(DEGRADATIONS, 0.25),
-    " + ReLAM": {"model.relam": True},
 }
 
 
 def get_table(model: str, configure: Configure) -> Table:
     rows: dict[str, dict[str, Cell]] = {}
     for name, addition in ADDITIONS.items():
-        if "model.relam" in addition and model != "vit":
-            continue
         for unseen in METHODS:
             seen = {"data.methods": ",".join(method for method in METHODS if method != unseen)}
             config = configure("generalize" if model == "vit" else "in_dataset", PLAIN | addition | seen)

@@ -20,6 +20,8 @@ from relafjax.models import registry
 
 FORMAT_VERSION = 1
 CARD_FILE = "model.json"  # written last, so its presence says that the weights are whole
+# No other key is written or obeyed: some say where to write, or what to run.
+STORED_KEYS = ("model.", "data.faces.", "data.sampling.", "data.test_subsets", "data.methods", "data.train")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Card:
     checksum: str
 
     def config(self) -> ConfigDict:
+        if foreign := [key for key in self.settings if not key.startswith(STORED_KEYS)]:
+            raise UserError(f"The model's {CARD_FILE} sets {foreign[0]}, which a model may not.")
         return configs.override(configs.defaults(), self.settings)
 
     def write(self, folder: epath.Path, kind: str) -> None:
@@ -98,8 +102,7 @@ class SavedModel:
 
 def portable_settings(config: ConfigDict) -> dict[str, Any]:
     """What a model needs of its config, with nothing that gives away where its files lay."""
-    kept = ("model.", "data.faces.", "data.sampling.", "data.test_subsets", "data.methods")
-    settings = {key: value for key, value in configs.flatten(config.to_dict()).items() if key.startswith(kept)}
+    settings = {key: value for key, value in configs.flatten(config.to_dict()).items() if key.startswith(STORED_KEYS)}
     dataset = config.data.train.partition("@")[0]
     settings["data.train"] = dataset[dataset.rfind("/", 0, max(0, dataset.find(".py"))) + 1 :]
     settings["model.pretrained"] = epath.Path(config.model.pretrained).name

@@ -10,7 +10,6 @@ from jax.typing import DTypeLike
 from relafjax.models import hub
 from relafjax.models.layers import FeatureMap, Head
 from relafjax.models.registry import FROZEN
-from relafjax.models.relam import ReLAM
 
 # The mean and standard deviation of each family's input, on a scale of 0 to 1.
 INPUT_MOMENTS = {
@@ -71,7 +70,6 @@ class ViT(nn.Module):
     size: int = 224
     dtype: DTypeLike = jnp.float32
     cudnn: bool = False
-    relam: bool = False
     family: str = "dinov2"
     features: int = 384
     hidden: int = 1536
@@ -100,10 +98,7 @@ class ViT(nn.Module):
                 self.heads, self.hidden, self.activation, self.epsilon, self.dtype, self.cudnn, name=f"block{index}"
             )(x)
 
-        x = nn.LayerNorm(self.epsilon, name="norm")(x)
-        token = x[:, 0]
-        if self.relam:
-            token += ReLAM(name="relam")(x[:, 1:].reshape(batch, grid, grid, -1).astype(self.dtype)).mean((1, 2))
+        token = nn.LayerNorm(self.epsilon, name="norm")(x[:, 0])
         return Head(name="head")(token * jax.lax.rsqrt(jnp.square(token).mean(-1, keepdims=True) + 1e-12))
 
     @staticmethod

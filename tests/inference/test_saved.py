@@ -86,6 +86,7 @@ def flip_a_bit(folder):
         (lambda folder: (folder / "model.json").write_text("{"), "damaged"),
         (lambda folder: (folder / "model.json").unlink(), "no model.json"),
         (lambda folder: shutil.rmtree(folder / "weights"), "damaged"),
+        (lambda folder: edit(folder, lambda card: card["settings"].update({"data.beam": "--runner=x.Y"})), "may not"),
         (flip_a_bit, "damaged"),
     ],
 )

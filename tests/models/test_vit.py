@@ -29,7 +29,7 @@ def assert_features_equal(source, size, reference):
     mean, deviation = np.float32(INPUT_MOMENTS[model.family])
     with torch.no_grad():
         expected = reference(torch.tensor(((images + 1) / 2 - mean) / deviation).permute(0, 3, 1, 2)).pooler_output
-    np.testing.assert_allclose(captured["intermediates"]["norm"]["__call__"][0][:, 0], expected, atol=1e-4)
+    np.testing.assert_allclose(captured["intermediates"]["norm"]["__call__"][0], expected, atol=1e-4)
 
 
 @pytest.mark.hub
@@ -93,6 +93,7 @@ def test_it_trains_and_then_needs_its_backbone_no_more(backbone, crops, tmp_path
         "model.pretrained": backbone,
         "data.train": crops,
         "data.augment.compression": 0.5,
+        "data.augment.self_blend": 0,
     }
     assert main(["--config=generalize", f"--workdir={tmp_path}/run", *flags(settings)]) == 0
     assert read_json(tmp_path / "run/metrics.json")[crops]["frame"]["auc"] > 0.9

@@ -6,8 +6,9 @@ import time
 import jax
 import numpy as np
 import pytest
-from helpers import TINY, flags, read_csv, read_json
+from helpers import TINY, flags, portrait, read_csv, read_json
 
+import relafjax
 from experiments import faults
 from experiments.local_pod import LocalPod
 from relafjax import hosts
@@ -53,6 +54,10 @@ def test_two_hosts_of_two_devices_equal_one_device(crops, tmp_path, alone, shard
     assert ["validation AUC" in output for output in outputs] == [True, False]
     assert len(list(tmp_path.glob("run/tensorboard/*"))) == 1
     assert_same_run(tmp_path / "run", alone)
+    pod_scores, own_scores = (
+        relafjax.load(run, TINY["model.name"]).score_faces([portrait()]) for run in (tmp_path / "run", alone)
+    )
+    assert pod_scores == pytest.approx(own_scores, abs=1e-4)
 
 
 def test_sigterm_to_one_host_saves_on_all_and_another_mesh_resumes(crops, tmp_path, alone):
