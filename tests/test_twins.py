@@ -23,3 +23,21 @@ def test_each_twin_gives_our_logits_from_the_same_weights(name, size):
         for train, expected in ((False, inference), (True, training)):
             logits = Twin(name, variables, folded).train(train)(torch.tensor(images).permute(0, 3, 1, 2))
             np.testing.assert_allclose(logits.detach(), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["relaf_net", "wavelet_csa"])
+def test_every_training_gradient_equals_pytorchs(name):
+    from experiments.speed.twins import Twin
+
+    model, images = registry.build({"name": name, "width": 0.06, "depth": 1}), normal(4, 107, 107, 3).clip(-1, 1)
+    variables, weights = variables_for(model, images, train=False, spread=0.2), normal(4, seed=1)
+
+    def loss(params, images):
+        return registry.training_logits(model, {**variables, "params": params}, images, jax.random.key(0))[0] @ weights
+
+    ours = Twin(name, {**variables, "params": jax.device_get(jax.jit(jax.grad(loss))(variables["params"], images))})
+    twin = Twin(name, variables).train()
+    (twin(torch.tensor(images).permute(0, 3, 1, 2)) @ torch.tensor(weights)).backward()
+    for path, gradient in ours.named_parameters():
+        expected = twin.get_parameter(path).grad
+        assert (gradient - expected).norm() <= 0.02 * expected.norm() + 1e-5, path
