@@ -6,7 +6,7 @@ from pathlib import Path
 from relafjax import tables
 from relafjax.data import layout
 from relafjax.data.builder import ClipBuilder
-from relafjax.data.clips import FAKE, REAL, Clip, sample
+from relafjax.data.clips import FAKE, REAL, Clip, sample_each_class
 from relafjax.errors import UserError
 
 LABELS = {"real": REAL, "0": REAL, "fake": FAKE, "1": FAKE}
@@ -24,7 +24,7 @@ class DFDC(ClipBuilder):
         return {"train": 119_154, "test": 4000 if self.config == "leaderboard" else 5000}
 
     def paper_subset(self, clips: list[Clip]) -> list[Clip]:
-        return [clip for label in (REAL, FAKE) for clip in sample((c for c in clips if c.label == label), 500)]
+        return sample_each_class(clips, 500)
 
     def validation_unit(self, training: list[Clip]) -> Callable[[Clip], str]:
         """Whole parts, since a part's actors recur in it; original videos, where there are too few parts."""

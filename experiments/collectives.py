@@ -41,7 +41,7 @@ def compiled_step(name: str, shards: int) -> str:
         "label": np.zeros(count, np.int32),
         "index": np.zeros(count, np.uint32),
     }
-    shapes = trainer.state_shapes()
+    shapes = trainer.state_shapes
     return trainer.compile(shapes).trace(shapes, Totals.empty(), batch).lower().compile().as_text() or ""
 
 

@@ -90,7 +90,7 @@ def time_jax(case: Case, profile: bool) -> Timing:
         layout = Layout(case.batch, devices=jax.devices()[:1])
         optimizer = optax.chain(optax.add_decayed_weights(1e-8), optax.adam(2e-4))
         trainer = Trainer(model, SIZE, optimizer, Augmentation(), layout, 0)
-        step, batch = trainer.compile(trainer.state_shapes()), layout.place_batch(case.inputs())
+        step, batch = trainer.compile(trainer.state_shapes), layout.place_batch(case.inputs())
         carried = trainer.initial_state(case.variables()), layout.place(jax.device_get(Totals.empty()))
 
         def run(steps: int) -> None:

@@ -101,10 +101,6 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
             "" if found == expected else f"{found:,} {' and '.join(splits)} clips, where the whole set has {expected:,}"
         )
 
-    @property
-    def records_root(self) -> str:
-        return str(self.data_dir_root)
-
     def download_and_prepare(self, *, recipe: Recipe | None = None, **_: Any) -> None:
         for split in SPLITS:
             if self.clips(split):

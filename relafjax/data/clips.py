@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from relafjax import storage
@@ -82,3 +82,12 @@ def divide(
 def sample(clips: Iterable[Clip], count: int) -> list[Clip]:
     """A fixed random choice of `count` clips."""
     return sorted(clips, key=lambda clip: storage.digest(clip.key))[:count]
+
+
+def sample_each_class(clips: Sequence[Clip], count: int) -> list[Clip]:
+    return [clip for label in (REAL, FAKE) for clip in sample((c for c in clips if c.label == label), count)]
+
+
+def is_selected(label: int, method: str, methods: Collection[str]) -> bool:
+    """Real clips always are; fakes, if made by one of `methods`, or if none is named."""
+    return not methods or label == REAL or method in methods

@@ -82,9 +82,6 @@ class Perturbation:
         if not 1 <= self.level <= 5:
             raise UserError(f"A perturbation's level is from 0 to 5, not {self.level}.")
 
-    def __str__(self) -> str:
-        return f"{self.kind}{self.level}"
-
     def check_installed(self) -> None:
         if self.kind == "compression" and importlib.util.find_spec("av") is None:
             raise UserError('The compression perturbation needs an H.264 encoder: pip install ".[h264]".')

@@ -40,7 +40,7 @@ def prepare(
     missing = builder.missing(split)
     key = records_key(clips, missing, recipe, builder.ready_made)
     name = re.sub(r"\W+", "_", f"{builder.name}_{builder.config}", flags=re.ASCII).strip("_").lower()
-    folder = epath.Path(builder.records_root) / "relafjax" / name / f"{split}-{key}"
+    folder = epath.Path(builder.data_dir_root) / "relafjax" / name / f"{split}-{key}"
     title = f"{builder.name}/{builder.config}".rstrip("/") + f" {split}"
 
     if not (folder / records.INDEX_FILE).exists():

@@ -11,7 +11,7 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from relafjax import storage, tables
-from relafjax.data.clips import LABELS, REAL
+from relafjax.data.clips import LABELS, is_selected
 from relafjax.errors import UserError
 
 FORMAT_VERSION = 1
@@ -84,7 +84,7 @@ class Records:
 
     def rows(self, methods: Collection[str] = ()) -> np.ndarray:
         """The records of real clips, and of fakes made by these methods (by any, if none is named)."""
-        kept = [not methods or outcome.label == REAL or outcome.method in methods for outcome in self.outcomes]
+        kept = [is_selected(outcome.label, outcome.method, methods) for outcome in self.outcomes]
         return np.flatnonzero(np.array(kept)[self.clip_of_row])
 
     def write_coverage(self, path: epath.PathLike) -> None:

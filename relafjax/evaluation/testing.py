@@ -40,13 +40,13 @@ def score_test_set(
         caveats.append(f"tested on {shortfall}")
     if len(scores.videos) < USABLE_SHARE * len(dataset.clips("test")):
         caveats.append(f"only {len(scores.videos):,} of {len(dataset.clips('test')):,} test clips gave a face")
-    details: dict[str, Any] = {
+    details = {
         "dataset": dataset.name,
         "origin": origin,
         "identity": dataset.identity(),
         "caveats": caveats,
+        "subset": dataset.is_subset("test"),
     }
-    details["subset"] = dataset.is_subset("test")
     hosts.on_leader(functools.partial(result.write, scores, records, details))
 
 

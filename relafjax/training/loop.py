@@ -39,7 +39,7 @@ def fit(
     workdir: epath.Path,
 ) -> tuple[Variables, Progress]:
     """Trains to the end of the schedule, or until validation stops improving. Returns the best variables."""
-    layout, settings, shapes = trainer.layout, schedule.train, trainer.state_shapes()
+    layout, settings, shapes = trainer.layout, schedule.train, trainer.state_shapes
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(Checkpoints(workdir / "checkpoints"))
         now = checkpoints.restore(shapes, _changing(shapes.variables))

@@ -1,6 +1,7 @@
 """Finds everything that a run needs before any long work starts, and reports all that is missing at once."""
 
 import dataclasses
+from pathlib import Path
 
 import flax.linen as nn
 from ml_collections import ConfigDict
@@ -8,7 +9,7 @@ from ml_collections import ConfigDict
 from relafjax import config as configs
 from relafjax import plugins, runtime
 from relafjax.data import datasets
-from relafjax.data.clips import FAKE, LABELS, REAL
+from relafjax.data.clips import FAKE, LABELS, REAL, is_selected
 from relafjax.data.datasets import Dataset
 from relafjax.errors import Problems, UserError, unknown
 from relafjax.models import registry
@@ -63,17 +64,19 @@ def preflight(config: ConfigDict) -> Plan:
         registry.overlay(registry.shapes(model, config.model.size), pretrained)
 
     opened, identity = [], None
+    seen: set[Path] = set()
     with problems.check():
         train = datasets.open_dataset(config.data.train, config, trained_on=True)
         opened.append(train)
         identity = train.identity()
+        seen = {clip.files[0].resolve() for split in ("train", "val") for clip in train.clips(split)}
         _check_training_set(train, configs.comma_separated(config.data.methods), training_labels(config))
     for name in test_names(config):
         with problems.check():
             opened.append(datasets.open_test_set(name, config, identity))
             opened[-1].require("test")
             if identity:
-                _check_apart(train, opened[-1])
+                _check_apart(seen, opened[-1])
     with problems.check():
         recipe.fetch_models(ready_made=bool(opened) and all(dataset.builder.ready_made for dataset in opened))
     problems.raise_any()
@@ -106,7 +109,7 @@ def _check_training_set(dataset: Dataset, methods: list[str], trained_labels: tu
         if method not in known:
             raise unknown(f"method of {dataset.name}", method, known)
     for split, needed in (("train", trained_labels), ("val", (REAL, FAKE))):
-        labels = {c.label for c in dataset.clips(split) if not methods or c.label == REAL or c.method in methods}
+        labels = {c.label for c in dataset.clips(split) if is_selected(c.label, c.method, methods)}
         if absent := [LABELS[label] for label in needed if label not in labels]:
             raise UserError(
                 f"{dataset.name} has no {' or '.join(absent)} clips in its {split} split. Training needs both "
@@ -114,7 +117,6 @@ def _check_training_set(dataset: Dataset, methods: list[str], trained_labels: tu
             )
 
 
-def _check_apart(train: Dataset, test: Dataset) -> None:
-    seen = {clip.files[0].resolve() for split in ("train", "val") for clip in train.clips(split)}
+def _check_apart(seen: set[Path], test: Dataset) -> None:
     if shared := [clip.path for clip in test.clips("test") if clip.files[0].resolve() in seen]:
         raise UserError(f"{len(shared):,} test clips of {test.name} are trained or validated on, such as {shared[0]}.")

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from relafjax import hosts, runtime, storage
 from relafjax.data import pipeline
 from relafjax.data.augment import Augmentation
-from relafjax.data.clips import FAKE, REAL, sample
+from relafjax.data.clips import is_selected, sample_each_class
 from relafjax.data.prepare import prepare
 from relafjax.data.records import Records
 from relafjax.data.runners import Runner, open_runner
@@ -80,7 +80,7 @@ def _train(
     log.info(
         "Training %s (%s parameters; pretrained: %s) for %s steps, in %s on %s",
         config.model.name,
-        f"{parameter_overview.count_parameters(trainer.state_shapes().params):,}",
+        f"{parameter_overview.count_parameters(trainer.state_shapes.params):,}",
         config.model.pretrained,
         f"{schedule.steps:,}",
         runtime.compute_dtype(config.precision),
@@ -105,13 +105,8 @@ def _validation_as_predict_sees_it(plan: Plan, val: Records, runner: Runner) -> 
     if builder.ready_made:
         return val
     recipe = dataclasses.replace(plan.train.recipe_for("val"), sampling=sampling_for(), every_face=True)
-    usable = [
-        clip for clip in builder.clips("val") if not plan.methods or clip.label == REAL or clip.method in plan.methods
-    ]
-    clips = [
-        clip for label in (REAL, FAKE) for clip in sample((c for c in usable if c.label == label), THRESHOLD_CLIPS)
-    ]
-    return prepare(builder, "val", recipe, clips, runner)
+    usable = [clip for clip in builder.clips("val") if is_selected(clip.label, clip.method, plan.methods)]
+    return prepare(builder, "val", recipe, sample_each_class(usable, THRESHOLD_CLIPS), runner)
 
 
 def _keep_model(workdir: epath.Path, model_id: str) -> bool:

@@ -1,6 +1,7 @@
 """The training state, and the one compiled step that advances it."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -44,11 +45,12 @@ class Trainer:
     layout: Layout
     seed: int
 
+    @functools.cached_property
     def state_shapes(self) -> State:
         return jax.eval_shape(self._initial, {})
 
     def initial_state(self, pretrained: registry.Variables) -> State:
-        return jax.jit(self._initial, out_shardings=self.layout.shardings(self.state_shapes()))(pretrained)
+        return jax.jit(self._initial, out_shardings=self.layout.shardings(self.state_shapes))(pretrained)
 
     def compile(self, shapes: State) -> jax.stages.Wrapped:
         """`step` over the mesh, reusing the old state's memory."""

@@ -80,7 +80,7 @@ def backbone(tmp_path):
 
 
 def test_only_layer_norms_and_the_head_have_gradients_or_optimiser_state():
-    state = Trainer(ViT(), 224, optax.adam(1e-3), Augmentation(), Layout(2), 0).state_shapes()
+    state = Trainer(ViT(), 224, optax.adam(1e-3), Augmentation(), Layout(2), 0).state_shapes
     trained = 25 * 2 * 384 + 385
     assert sum(leaf.size for leaf in jax.tree.leaves(state.params)) == trained
     assert sum(leaf.size for leaf in jax.tree.leaves(state.optimizer)) == 2 * trained + 1

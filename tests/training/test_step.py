@@ -26,7 +26,7 @@ def batch_of(count, size):
 
 def advance(trainer, batch, steps=1):
     layout, state = trainer.layout, trainer.initial_state({})
-    step, totals = trainer.compile(trainer.state_shapes()), layout.place(jax.device_get(Totals.empty()))
+    step, totals = trainer.compile(trainer.state_shapes), layout.place(jax.device_get(Totals.empty()))
     for _ in range(steps):
         state, totals = step(state, totals, layout.place_batch(batch))
     return jax.device_get((state, totals.compute()))
@@ -73,7 +73,7 @@ def test_accumulating_gives_the_whole_batchs_gradient():
 def test_the_step_lowers_for_accelerators_with_their_own_ops(name, platform):
     model = registry.build({"name": name, "depth": 1}, "bfloat16")
     trainer = Trainer(model, 299, optax.adam(1e-3), Augmentation(), Layout(2), 0)
-    shapes = trainer.state_shapes()
+    shapes = trainer.state_shapes
     text = (
         trainer.compile(shapes)
         .trace(shapes, Totals.empty(), batch_of(2, 299))
