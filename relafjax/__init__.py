@@ -7,15 +7,23 @@ if TYPE_CHECKING:
     from relafjax.inference.detector import Detector
 
 
-def load(model: str | os.PathLike[str], model_class: str | None = None, detector: str | None = None) -> "Detector":
+def load(
+    model: str | os.PathLike[str],
+    model_class: str | None = None,
+    detector: str | None = None,
+    precision: str = "auto",
+    kernels: str = "auto",
+) -> "Detector":
     """Opens a run folder or an exported model.
 
     Args:
         model: The folder.
         model_class: `pkg.mod:Class`, for a model of your own class. A folder's word alone never imports anything.
         detector: `dlib` or `yunet`, in place of the face detector that is stored with the model.
+        precision, kernels: As the config keys of those names.
     """
     # Imported here, so that `relafjax --help` and the decoding workers never load JAX.
     from relafjax.inference.detector import Detector
+    from relafjax.inference.saved import SavedModel
 
-    return Detector.load(model, model_class, detector)
+    return Detector(SavedModel.load(model, model_class), detector, precision, kernels)

@@ -38,7 +38,11 @@ RANGES = {
     "train.accumulate": (1, math.inf),
     "train.shards": (1, math.inf),
 }
-CHOICES = {"train.schedule": ("step", "cosine", "constant"), "precision": ("auto", "float32", "bfloat16")}
+CHOICES = {
+    "train.schedule": ("step", "cosine", "constant"),
+    "precision": ("auto", "float32", "bfloat16"),
+    "kernels": ("auto", "portable", "interpreted"),
+}
 
 
 def defaults() -> ConfigDict:
@@ -47,6 +51,7 @@ def defaults() -> ConfigDict:
         {
             "seed": 0,
             "precision": "auto",
+            "kernels": "auto",
             "model": {"name": "relaf_net", "pretrained": "imagenet", "size": 299, "width": 1.0, "depth": 8},
             "data": {
                 "train": "faceforensics/c23",

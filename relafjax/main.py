@@ -65,7 +65,17 @@ def predict(args: argparse.Namespace) -> int:
     from relafjax.inference.predict import predict
 
     runtime.tune_for_cpu()
-    all_read = predict(args.model, args.paths, args.frames, args.output, args.heatmaps, args.model_class, args.detector)
+    all_read = predict(
+        args.model,
+        args.paths,
+        args.frames,
+        args.output,
+        args.heatmaps,
+        args.model_class,
+        args.detector,
+        args.precision,
+        args.kernels,
+    )
     return 0 if all_read else 1
 
 
@@ -143,6 +153,8 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--output", type=Path, metavar="FILE", help="also write a .csv or .json file")
     sub.add_argument("--frames", type=int, default=32, help="frames to sample from each video (default: 32)")
     sub.add_argument("--detector", choices=("dlib", "yunet"), help="the face detector (default: the model's)")
+    sub.add_argument("--precision", default="auto", help="auto (the default), float32 or bfloat16")
+    sub.add_argument("--kernels", default="auto", help="auto (the default), or portable to use no GPU kernel of ours")
     sub.add_argument("--heatmaps", type=Path, metavar="DIR", help="write Grad-CAM overlays and score timelines")
 
     sub = verb(export, "write a model as a folder of its own", "model", "out")

@@ -1,12 +1,15 @@
 """This process's devices: what they compute in, and how JAX is set up for them."""
 
 import ctypes
+import dataclasses
 import platform
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 
 from relafjax import downloads
+from relafjax.ops import Form
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # glibc's mallopt parameters
 
@@ -17,9 +20,19 @@ def compute_dtype(precision: str) -> jnp.dtype:
     return jnp.dtype(precision)
 
 
+def scoring_form(form: Form, precision: str) -> Form:
+    """Left to choose, a CPU that multiplies bfloat16 natively scores with products in that type."""
+    native = precision == "auto" and jax.default_backend() == "cpu" and _has_native_bfloat16()
+    return dataclasses.replace(form, bfloat16_products=native)
+
+
+def _has_native_bfloat16() -> bool:
+    features = Path("/proc/cpuinfo")
+    return features.exists() and "avx512_bf16" in features.read_text()
+
+
 def describe() -> str:
-    form = "portable (shifted)" if jax.default_backend() == "cpu" else "portable (grouped)"
-    return f"{jax.device_count()} x {jax.devices()[0].device_kind} on {jax.process_count()} host(s), with {form} ops"
+    return f"{jax.device_count()} x {jax.devices()[0].device_kind} on {jax.process_count()} host(s)"
 
 
 def cache_compiled_code() -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 # These tests spend their time compiling, not computing.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["KERAS_BACKEND"] = "jax"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 os.environ.pop("RELAFJAX_DATA", None)

@@ -21,8 +21,23 @@ def test_each_twin_gives_our_logits_from_the_same_weights(name, size):
     assert training.std() > 0.01
     for folded in (True, False):
         for train, expected in ((False, inference), (True, training)):
-            logits = Twin(name, variables, folded).train(train)(torch.tensor(images).permute(0, 3, 1, 2))
+            logits = Twin(model, variables, folded).train(train)(torch.tensor(images).permute(0, 3, 1, 2))
             np.testing.assert_allclose(logits.detach(), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("family", "activation"), [("dinov2", "gelu"), ("clip", "quick_gelu")])
+def test_the_transformers_twin_gives_our_logits(family, activation):
+    from experiments.speed.twins import Twin
+
+    sizes = {"size": 28, "features": 16, "hidden": 24, "layers": 2, "heads": 2}
+    model, images = (
+        registry.build({"name": "vit", "family": family, "activation": activation, **sizes}),
+        normal(4, 28, 28, 3),
+    )
+    variables = variables_for(model, images, train=False)
+    logits = Twin(model, variables)(torch.tensor(images).permute(0, 3, 1, 2)).detach()
+    assert logits.std() > 0.01
+    np.testing.assert_allclose(logits, registry.logits(model, variables, images), atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["relaf_net", "wavelet_csa"])
@@ -35,8 +50,8 @@ def test_every_training_gradient_equals_pytorchs(name):
     def loss(params, images):
         return registry.training_logits(model, {**variables, "params": params}, images, jax.random.key(0))[0] @ weights
 
-    ours = Twin(name, {**variables, "params": jax.device_get(jax.jit(jax.grad(loss))(variables["params"], images))})
-    twin = Twin(name, variables).train()
+    ours = Twin(model, {**variables, "params": jax.device_get(jax.jit(jax.grad(loss))(variables["params"], images))})
+    twin = Twin(model, variables).train()
     (twin(torch.tensor(images).permute(0, 3, 1, 2)) @ torch.tensor(weights)).backward()
     for path, gradient in ours.named_parameters():
         expected = twin.get_parameter(path).grad

@@ -1,6 +1,7 @@
-"""PyTorch twins of the three Xception networks, built from our variables, so that both sides run the same weights."""
+"""PyTorch twins of the networks, built from our variables, so that both sides run the same weights."""
 
 import math
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from relafjax.models.vit import INPUT_MOMENTS
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -32,8 +35,8 @@ def batch_norm(p: Any, x: Tensor) -> Tensor:
     return F.batch_norm(x, p.mean, p.var, p.scale, p.bias, p.training, momentum=0.1, eps=1e-3)
 
 
-def layer_norm(p: Any, x: Tensor) -> Tensor:
-    return F.layer_norm(x, x.shape[-1:], p.scale, p.bias, eps=1e-5)
+def layer_norm(p: Any, x: Tensor, epsilon: float = 1e-5) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], p.scale, p.bias, eps=epsilon)
 
 
 def linear(p: Any, x: Tensor) -> Tensor:
@@ -146,16 +149,46 @@ def csa(p: Any, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     return (f + cross @ s).mT.reshape(first.shape), (s + cross @ f).mT.reshape(first.shape)
 
 
+def vit_block(p: Any, frozen: Any, x: Tensor, model: Any) -> Tensor:
+    y = layer_norm(p.attention_norm, x, model.epsilon)
+    query, key, value = (
+        linear(part, y).unflatten(-1, (model.heads, -1)).transpose(1, 2)
+        for part in (frozen.query, frozen.key, frozen.value)
+    )
+    x = x + linear(frozen.out, F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+    y = linear(frozen.up, layer_norm(p.mlp_norm, x, model.epsilon))
+    return x + linear(frozen.down, y * (1.702 * y).sigmoid() if model.activation == "quick_gelu" else F.gelu(y))
+
+
 class Twin(nn.Module):
     """[N, 3, H, W] in [-1, 1] to [N] logits. `folded=False` computes ALFEM as the paper prints it."""
 
-    def __init__(self, name: str, variables: Mapping[str, Any], folded: bool = True) -> None:
+    def __init__(self, model: Any, variables: Mapping[str, Any], folded: bool = True) -> None:
         super().__init__()
-        self.name, self.folded = name, folded
-        self.p: Any = Layer(variables["params"], variables["batch_stats"])
+        self.model, self.folded = types.SimpleNamespace(**vars(model)), folded
+        self.name = {"Xception": "xception", "ReLAFNet": "relaf_net", "WaveletCSA": "wavelet_csa", "ViT": "vit"}[
+            type(model).__name__
+        ]
+        self.p: Any = Layer(variables["params"], variables.get("batch_stats", {}))
+        self.frozen: Any = Layer(variables.get("frozen", {}), {}).requires_grad_(False)
+        if self.name == "vit":
+            self.register_buffer("moments", torch.tensor(INPUT_MOMENTS[model.family])[:, :, None, None])
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(self.p.head.logit, getattr(self, self.name)(self.p, x))[:, 0]
+
+    def vit(self, p: Any, x: Tensor) -> Tensor:
+        """For images of whole patches."""
+        model, frozen, moments = self.model, self.frozen, self.get_buffer("moments")
+        x = ((x + 1) / 2 - moments[0]) / moments[1]
+        kernel = frozen.patches.kernel.unflatten(1, (model.patch, model.patch, 3)).permute(0, 3, 1, 2)
+        x = F.conv2d(x, kernel, frozen.patches.bias, model.patch).flatten(2).mT.float() + frozen.positions.T
+        x = torch.cat([frozen.token.float().expand(len(x), 1, -1), x], 1)
+        if model.family == "clip":
+            x = layer_norm(p.input_norm, x, model.epsilon)
+        for index in range(model.layers):
+            x = vit_block(getattr(p, f"block{index}"), getattr(frozen, f"block{index}"), x, model)
+        return F.normalize(layer_norm(p.norm, x[:, 0], model.epsilon)) * math.sqrt(model.features)
 
     def xception(self, p: Any, x: Tensor) -> Tensor:
         return top(p.top, trunk(p.trunk, stem(p.stem, x, 2))).mean((2, 3))

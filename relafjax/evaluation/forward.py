@@ -17,11 +17,17 @@ from relafjax.data.records import Records
 from relafjax.errors import UserError
 from relafjax.evaluation.scores import Scores
 from relafjax.models import registry
+from relafjax.ops import Form
+from relafjax.ops.hoist import Hoisted
 from relafjax.progress import progress_bar
+from relafjax.threads import map_ahead
 
 ACCELERATOR_BATCH = 128  # for each device
 CPU_BATCH_PIXELS = 2**17  # a CPU is fastest when the maps stay in its cache
 IN_FLIGHT = 4  # batches
+COPYING_THREADS = 3  # one is slower than a card
+
+Weights = list[jax.Array]  # a model's variables, ready to score with
 
 
 def crop_logits(model: nn.Module, variables: registry.Variables, crops: jax.Array) -> jax.Array:
@@ -33,7 +39,12 @@ class Forward:
     """Scores crops in batches of one fixed shape, spread over `devices` (by default, all of them)."""
 
     def __init__(
-        self, model: nn.Module, size: int, devices: Sequence[jax.Device] = (), device_batch: int = ACCELERATOR_BATCH
+        self,
+        model: nn.Module,
+        size: int,
+        form: Form,
+        devices: Sequence[jax.Device] = (),
+        device_batch: int = ACCELERATOR_BATCH,
     ) -> None:
         devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
         mesh = Mesh(np.array(devices), "data")
@@ -41,21 +52,36 @@ class Forward:
             device_batch = max(1, min(32, CPU_BATCH_PIXELS // size**2))
         hosts = len({device.process_index for device in devices})
         self._batching = pipeline.Batching(device_batch * mesh.size, jax.process_index() % hosts, hosts)
-        self._by_row, self.replicated = NamedSharding(mesh, PartitionSpec("data")), NamedSharding(mesh, PartitionSpec())
-        self._logits = jax.jit(functools.partial(crop_logits, model), out_shardings=self.replicated)
-
-    def place(self, variables: registry.Variables) -> registry.Variables:
-        """Host arrays, copied to every device."""
-        return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, self.replicated, x.__getitem__), variables)
-
-    def score_crops(self, variables: registry.Variables, crops: Sequence[np.ndarray]) -> np.ndarray:
-        starts = range(0, len(crops), self._batching.size)
-        batches = (
-            np.stack([crops[min(start + row, len(crops) - 1)] for row in range(starts.step)]) for start in starts
+        self.by_row, self.replicated = NamedSharding(mesh, PartitionSpec("data")), NamedSharding(mesh, PartitionSpec())
+        self.batch = jax.ShapeDtypeStruct((self._batching.size, size, size, 3), np.uint8, sharding=self.by_row)
+        self._model, self._form = model, form.on(mesh)
+        self._network: Hoisted | None = None
+        self.prepare = jax.jit(
+            lambda variables: self._traced(variables).prepare(variables), out_shardings=self.replicated
         )
-        return np.concatenate([np.empty(0), *self._run(variables, batches)])[: len(crops)]
+        self.logits = jax.jit(self._logits, out_shardings=self.replicated, compiler_options=dict(form.compiler_options))
 
-    def score_records(self, variables: registry.Variables, records: Records, rows: np.ndarray, title: str) -> Scores:
+    def place(self, variables: registry.Variables) -> Weights:
+        """Folds the norms and casts the kernels, once for all that is then scored with them."""
+
+        def everywhere(x: np.ndarray | jax.Array) -> jax.Array:
+            return (
+                x if isinstance(x, jax.Array) else jax.make_array_from_callback(x.shape, self.replicated, x.__getitem__)
+            )
+
+        return self.prepare(jax.tree.map(everywhere, variables))
+
+    def score_crops(self, weights: Weights, crops: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
+        size = self._batching.size
+
+        def batch(start: int) -> jax.Array:
+            rows = np.asarray(crops[start : start + size])
+            return self._to_device(rows if len(rows) == size else np.resize(rows, self.batch.shape))
+
+        batches = map_ahead(batch, range(0, len(crops), size), COPYING_THREADS, ahead=1)
+        return np.concatenate([np.empty(0), *self._run(weights, batches)])[: len(crops)]
+
+    def score_records(self, weights: Weights, records: Records, rows: np.ndarray, title: str) -> Scores:
         """Each of `rows`, exactly once. Every host reads its share, and gets all of the scores."""
         parts = [np.empty(0)]
         if len(rows):
@@ -63,7 +89,7 @@ class Forward:
                 contextlib.closing(pipeline.evaluation_batches(records, rows, self._batching)) as batches,
                 progress_bar(title, len(rows), "face", leave=False) as bar,
             ):
-                for part in self._run(variables, (batch["image"] for batch in batches)):
+                for part in self._run(weights, (self._to_device(batch["image"]) for batch in batches)):
                     parts.append(part)
                     bar.update(min(len(part), len(rows) - bar.n))
         clips, video_of = np.unique(records.clip_of_row[rows], return_inverse=True)
@@ -78,10 +104,23 @@ class Forward:
             np.concatenate(parts)[: len(rows)],
         )
 
-    def _run(self, variables: registry.Variables, batches: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    def _traced(self, variables: registry.Variables) -> Hoisted:
+        if self._network is None:
+            with self._form.in_use():
+                self._network = Hoisted(functools.partial(crop_logits, self._model), variables, self.batch)
+        return self._network
+
+    def _logits(self, weights: Weights, crops: jax.Array) -> jax.Array:
+        assert self._network, "weights come from `place`"
+        return self._network(weights, crops)
+
+    def _to_device(self, rows: np.ndarray) -> jax.Array:
+        return jax.make_array_from_process_local_data(self.by_row, rows)
+
+    def _run(self, weights: Weights, batches: Iterable[jax.Array]) -> Iterator[np.ndarray]:
         pending: collections.deque[jax.Array] = collections.deque()
         for batch in batches:
-            pending.append(self._logits(variables, jax.make_array_from_process_local_data(self._by_row, batch)))
+            pending.append(self.logits(weights, batch))
             if len(pending) > IN_FLIGHT:
                 yield _probabilities(pending.popleft())
         yield from map(_probabilities, pending)

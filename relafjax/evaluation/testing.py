@@ -10,11 +10,10 @@ from etils import epath
 from relafjax import hosts, tables
 from relafjax.data.datasets import Dataset
 from relafjax.data.records import Records
-from relafjax.evaluation.forward import Forward
+from relafjax.evaluation.forward import Forward, Weights
 from relafjax.evaluation.metrics import NAMES
 from relafjax.evaluation.report import write_report
 from relafjax.evaluation.results import Run
-from relafjax.models.registry import Variables
 
 USABLE_SHARE = 0.9  # of a test set's clips, below which its figures are not the benchmark's
 
@@ -26,7 +25,7 @@ def score_test_set(
     dataset: Dataset,
     records: Records,
     forward: Forward,
-    variables: Variables,
+    weights: Weights,
     model_id: str,
     model_caveats: Sequence[str],
 ) -> None:
@@ -34,7 +33,7 @@ def score_test_set(
     result, origin = Run(folder).result(dataset.name), f"{model_id}:{records.content}"
     if hosts.on_leader(functools.partial(result.comes_from, origin)):
         return
-    scores = forward.score_records(variables, records, records.rows(), f"Testing on {dataset.name}")
+    scores = forward.score_records(weights, records, records.rows(), f"Testing on {dataset.name}")
     caveats = list(model_caveats)
     if shortfall := dataset.builder.shortfall("test"):
         caveats.append(f"tested on {shortfall}")

@@ -1,7 +1,9 @@
 """Scores users' own photos and videos."""
 
+import collections
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from relafjax import config as configs
 from relafjax import runtime
 from relafjax.errors import UserError
 from relafjax.evaluation.forward import Forward
@@ -20,10 +23,13 @@ from relafjax.media.decode import Unreadable
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.media.suffixes import find_media
 from relafjax.media.workers import Workers
+from relafjax.ops import choice
 
 FRAMES = 32
+MOST_WAITING = 64  # files whose results are held back for a batch to fill
 
 PathLike = str | os.PathLike[str]
+Found = extract.Extraction | Unreadable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,20 +79,20 @@ def list_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
 class Detector:
     """A trained model, with the face settings and the threshold that were stored with it."""
 
-    def __init__(self, saved: SavedModel, detector: str | None = None) -> None:
+    def __init__(
+        self, saved: SavedModel, detector: str | None = None, precision: str = "auto", kernels: str = "auto"
+    ) -> None:
         runtime.cache_compiled_code()
-        config = saved.card.config()
+        config = configs.override(saved.card.config(), {"precision": precision, "kernels": kernels})
         self.faces = FaceSettings(detector or config.data.faces.detector, config.data.faces.crop, config.model.size)
         self.stored_detector: str = config.data.faces.detector
         self.threshold = saved.card.threshold
-        self.model = saved.build()
-        self._forward = Forward(self.model, self.faces.size, jax.local_devices()[:1], device_batch=FRAMES)
-        self.variables = self._forward.place(saved.variables)
+        self.model, self.variables = saved.build(precision), saved.variables
+        self.kernels = choice.choose(kernels, runtime.compute_dtype(precision).name)
+        form = runtime.scoring_form(self.kernels.form, precision)
+        self._forward = Forward(self.model, self.faces.size, form, jax.local_devices()[:1], device_batch=FRAMES)
+        self._weights = self._forward.place(saved.variables)
         self._workers = Workers()
-
-    @classmethod
-    def load(cls, path: PathLike, model_class: str | None = None, detector: str | None = None) -> "Detector":
-        return cls(SavedModel.load(path, model_class), detector)
 
     def score_faces(self, crops: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
         """The probability of fake for each of these uint8 RGB crops, [N, H, W, 3]. Any size is resized."""
@@ -94,7 +100,7 @@ class Detector:
         for crop in crops:
             if crop.dtype != np.uint8 or crop.ndim != 3 or crop.shape[-1] != 3 or not crop.size:
                 raise UserError(f"Faces must be uint8 RGB, [N, H, W, 3]. One is {crop.dtype} of shape {crop.shape}.")
-        return self._forward.score_crops(self.variables, [resize(crop, self.faces.size) for crop in crops])
+        return self._forward.score_crops(self._weights, [resize(crop, self.faces.size) for crop in crops])
 
     def predict(self, paths: PathLike | Iterable[PathLike], frames: int = FRAMES) -> list[Prediction]:
         """One result for each file, and for each image or video in each folder."""
@@ -104,24 +110,45 @@ class Detector:
         """Results in order as they finish, each with the crops of its `scored`. Later files are decoded meanwhile."""
         self.faces.fetch_models()
         read = functools.partial(self._read, sampling_for(frames))
-        return (self._judge(path, found) for path, found in self._workers.map(read, files))
+        return self._in_full_batches(self._workers.map(read, files))
 
-    def _read(self, sampling: Sampling, path: Path) -> tuple[Path, extract.Extraction | Unreadable]:
+    def _in_full_batches(self, results: Iterable[tuple[Path, Found]]) -> Iterator[tuple[Prediction, list[np.ndarray]]]:
+        """A file waits for the faces of later ones to fill its last batch.
+
+        Every batch has the same shape, and no op mixes its rows, so no score depends on what else is in it.
+        """
+        size = self._forward.batch.shape[0]
+        waiting: collections.deque[tuple[Path, Found, list[np.ndarray]]] = collections.deque()
+        unscored: list[np.ndarray] = []
+        scores: list[float] = []
+        for result in itertools.chain(results, [None]):
+            if result:
+                path, found = result
+                waiting.append(
+                    (path, found, [] if isinstance(found, Unreadable) else [crop.rgb for crop in found.crops])
+                )
+                unscored += waiting[-1][2]
+            count = len(unscored) // size * size if result and len(waiting) < MOST_WAITING else len(unscored)
+            scores += self.score_faces(unscored[:count]).tolist()
+            del unscored[:count]
+            while waiting and len(waiting[0][2]) <= len(scores):
+                path, found, crops = waiting.popleft()
+                yield self._judge(path, found, scores[: len(crops)]), crops
+                del scores[: len(crops)]
+
+    def _read(self, sampling: Sampling, path: Path) -> tuple[Path, Found]:
         try:
             return path, self._workers.call(extract.from_file, path.absolute(), sampling, self.faces)
         except Unreadable as error:
             return path, error
 
-    def _judge(self, path: Path, found: extract.Extraction | Unreadable) -> tuple[Prediction, list[np.ndarray]]:
+    def _judge(self, path: Path, found: Found, scores: list[float]) -> Prediction:
         if isinstance(found, Unreadable):
-            return Prediction(str(path), "unreadable", note=str(found)), []
+            return Prediction(str(path), "unreadable", note=str(found))
         if not found.crops:
-            return Prediction(str(path), "no_face", note=found.note), []
-        # A batch holds one file's faces only, so that no score depends on what else was scored.
-        crops = [crop.rgb for crop in found.crops]
-        scores = self.score_faces(crops)
+            return Prediction(str(path), "no_face", note=found.note)
         frames = np.array([crop.frame for crop in found.crops])
-        score = float(video_means(np.zeros_like(frames), frames, scores)[0])
+        score = float(video_means(np.zeros_like(frames), frames, np.array(scores))[0])
         verdict = "fake" if score >= self.threshold.score else "real"
-        scored = tuple(ScoredFace(*crop[:3], value) for crop, value in zip(found.crops, scores.tolist(), strict=True))
-        return Prediction(str(path), "ok", score, verdict, found.most_faces, found.note, scored), crops
+        scored = tuple(ScoredFace(*crop[:3], value) for crop, value in zip(found.crops, scores, strict=True))
+        return Prediction(str(path), "ok", score, verdict, found.most_faces, found.note, scored)

@@ -22,7 +22,9 @@ TILE, CAPTION = 224, 18
 class Heatmaps:
     def __init__(self, detector: Detector, folder: Path) -> None:
         self._detector, self._folder = detector, folder
-        self._heat = jax.jit(functools.partial(grad_cam, detector.model))
+        self._heat = functools.partial(
+            jax.jit(functools.partial(grad_cam, detector.model)), jax.device_put(detector.variables)
+        )
         folder.mkdir(parents=True, exist_ok=True)
 
     def write(self, prediction: Prediction, crops: Sequence[np.ndarray]) -> None:
@@ -41,7 +43,8 @@ class Heatmaps:
         sheet = Image.new("RGB", (TILE * len(shown), 2 * TILE + CAPTION))
         for column, index in enumerate(shown):
             face, crop = prediction.scored[index], crops[index]
-            heat = np.asarray(self._heat(self._detector.variables, crop[None]))[0]
+            with self._detector.kernels.form.in_use():
+                heat = np.asarray(self._heat(crop[None]))[0]
             opacity = 0.6 * heat[..., None]
             overlay = (1 - opacity) * crop + opacity * 255 * matplotlib.colormaps["turbo"](heat)[..., :3]
             for row, picture in enumerate((crop, overlay.astype(np.uint8))):

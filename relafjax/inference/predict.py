@@ -8,6 +8,7 @@ from pathlib import Path
 
 from relafjax.inference import outputs
 from relafjax.inference.detector import Detector, list_files, sampling_for
+from relafjax.inference.saved import SavedModel
 from relafjax.progress import progress_bar, say
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,8 @@ def predict(
     heatmaps: Path | None = None,
     model_class: str | None = None,
     face_detector: str | None = None,
+    precision: str = "auto",
+    kernels: str = "auto",
 ) -> bool:
     """Prints and writes each file's result as it comes. Returns whether every file could be read."""
     if output:
@@ -29,7 +32,9 @@ def predict(
     files = list_files(paths)
     if heatmaps:  # Pictures from an earlier call are not inputs.
         files = [file for file in files if not file.name.endswith((".heatmap.png", ".timeline.png"))]
-    detector = Detector.load(model, model_class, face_detector)
+    detector = Detector(SavedModel.load(model, model_class), face_detector, precision, kernels)
+    if detector.kernels.card:
+        log.info("Scoring on the %s, with %s", detector.kernels.card, detector.kernels)
     results = detector.stream(files, frames)
     if heatmaps:
         from relafjax.inference.heatmaps import Heatmaps  # Matplotlib is slow to import.

@@ -1,6 +1,5 @@
 """Runs decoders in processes of their own, so that a file that crashes or hangs one costs only that file."""
 
-import collections
 import concurrent.futures
 import os
 import queue
@@ -13,6 +12,7 @@ import loky
 from loky.process_executor import TerminatedWorkerError
 
 from relafjax.media.decode import Unreadable
+from relafjax.threads import map_ahead
 
 TIME_LIMIT = 1800  # seconds for one file
 IDLE_LIMIT = 20  # seconds, after which a process exits; that also ends any whose parent was killed
@@ -57,17 +57,7 @@ class Workers:
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 2) -> Iterator[Result]:
         """`function(item)` in order, from threads that may each `call`, at most `ahead` items a worker in advance."""
-        threads = concurrent.futures.ThreadPoolExecutor(self.count)
-        pending: collections.deque[concurrent.futures.Future[Result]] = collections.deque()
-        try:
-            for item in items:
-                pending.append(threads.submit(function, item))
-                if len(pending) >= ahead * self.count:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+        return map_ahead(function, items, self.count, ahead)
 
     def _attempt(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         # One executor for each process: in a shared one, a crash would fail every file in flight.

@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from relafjax import ops
 from relafjax.models.layers import BatchNorm, depthwise_init, grey, kernel_init
 
 
@@ -44,11 +45,5 @@ class ALFEM(nn.Module):
         kernel = jnp.einsum("ui,uvk,vj,kf->ijf", dct, masked, dct, pointwise, precision="highest")
 
         padding = (self.window - self.stride) // 2
-        x = jax.lax.conv_general_dilated(
-            grey(images),
-            kernel[:, :, None].astype(images.dtype),
-            window_strides=(self.stride, self.stride),
-            padding=[(padding, padding)] * 2,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        )
-        return nn.relu(BatchNorm(name="norm")(x, train).value())
+        x = ops.Convolution(grey(images), kernel[:, :, None], self.stride, padding)
+        return ops.value(ops.relu(BatchNorm(name="norm")(x, train)))

@@ -12,24 +12,38 @@ LUMA = (0.299, 0.587, 0.114)  # BT.601
 
 
 class BatchNorm(nn.Module):
-    """Batch norm that leaves its scale and shift for the next op to apply."""
+    """Batch norm of a linear layer's output, and then, with `pool`, 3x3 max pooling at a stride of 2."""
+
+    pool: bool = False
+    epsilon: float = EPSILON
 
     @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> ops.Normed:
-        channels = x.shape[-1:]
-        running_mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
-        running_var = self.variable("batch_stats", "var", jnp.ones, channels)
-        mean, var = ops.moments(x) if train else (running_mean.value, running_var.value)
-        if train and not self.is_initializing():
-            running_mean.value = MOMENTUM * running_mean.value + (1 - MOMENTUM) * mean
-            running_var.value = MOMENTUM * running_var.value + (1 - MOMENTUM) * var
-        scale = self.param("scale", nn.initializers.ones, channels) * jax.lax.rsqrt(var + EPSILON)
-        return ops.Normed(x, scale, self.param("bias", nn.initializers.zeros, channels) - mean * scale)
+    def __call__(self, x: ops.Linear, train: bool) -> ops.Map:
+        shape = (x.channels,)
+        mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        variance = self.variable("batch_stats", "var", jnp.ones, shape)
+        gain, bias = self.param("scale", nn.initializers.ones, shape), self.param("bias", nn.initializers.zeros, shape)
+        norm = ops.Norm(gain, bias, self.epsilon)
+        if not train:
+            return ops.fixed_norm(x, norm, (mean.value, variance.value), self.pool)
+        normed, moments = ops.batch_norm(x, norm, self.pool)
+        if not self.is_initializing():
+            for running, moment in zip((mean, variance), moments, strict=True):
+                running.value = MOMENTUM * running.value + (1 - MOMENTUM) * moment
+        return normed
 
 
 # PyTorch's default, which the papers' layers start from.
 kernel_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 depthwise_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform", in_axis=(0, 1), out_axis=2)
+
+
+class Kernel(nn.Module):
+    """The weights of a layer that has no bias, since a batch norm follows it."""
+
+    @nn.compact
+    def __call__(self, *shape: int) -> jax.Array:
+        return self.param("kernel", kernel_init, shape)
 
 
 class Pointwise(nn.Module):
@@ -42,11 +56,9 @@ class Pointwise(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
-        # As one matrix product, the kernel's gradient needs no transposed copy of the map.
-        y = (x.reshape(-1, x.shape[-1]) @ kernel.astype(x.dtype)).reshape(*x.shape[:-1], self.features)
-        if self.use_bias:
-            y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
-        return y
+        if not self.use_bias:
+            return ops.product(x, kernel)
+        return ops.affine(x, kernel, self.param("bias", nn.initializers.zeros, (self.features,)))
 
 
 class Head(nn.Module):
@@ -54,7 +66,9 @@ class Head(nn.Module):
 
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
-        return Pointwise(1, use_bias=True, name="logit")(features.astype(jnp.float32))[:, 0]
+        return nn.Dense(1, precision="highest", kernel_init=kernel_init, name="logit")(features.astype(jnp.float32))[
+            :, 0
+        ]
 
 
 class FeatureMap(nn.Module):

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from relafjax import ops
 from relafjax.models import hub
 from relafjax.models.layers import FeatureMap, Head
 from relafjax.models.registry import FROZEN
@@ -23,53 +24,58 @@ def frozen(module: nn.Module, name: str, *shape: int) -> jax.Array:
     return module.variable(FROZEN, name, lambda: 0.02 * jax.random.normal(module.make_rng("params"), shape)).value
 
 
-class FrozenDense(nn.Module):
+class FrozenWeights(nn.Module):
     features: int
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        kernel, bias = frozen(self, "kernel", x.shape[-1], self.features), frozen(self, "bias", self.features)
-        y = x.reshape(-1, x.shape[-1]) @ kernel.astype(x.dtype) + bias.astype(x.dtype)
-        return y.reshape(*x.shape[:-1], self.features)
+    def __call__(self, inputs: int) -> tuple[jax.Array, jax.Array]:
+        return frozen(self, "kernel", inputs, self.features), frozen(self, "bias", self.features)
+
+
+def dense(x: jax.Array, features: int, *names: str) -> jax.Array:
+    """The named layers of the calling module, side by side, as one product."""
+    kernels, biases = zip(*(FrozenWeights(features, name=name)(x.shape[-1]) for name in names), strict=True)
+    return ops.affine(x, jnp.concatenate(kernels, -1), jnp.concatenate(biases))
 
 
 class Block(nn.Module):
-    """Pre-norm attention and MLP. The residual stream stays in float32."""
+    """Pre-norm attention and MLP. The residual stream stays in float32.
+
+    Attributes:
+        class_only: Returns the class token alone, and spares the work for the others.
+    """
 
     heads: int
     hidden: int
     activation: str
     epsilon: float
     dtype: DTypeLike
-    cudnn: bool
+    class_only: bool
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        batch, length, features = x.shape
+        features = x.shape[-1]
         y = nn.LayerNorm(self.epsilon, dtype=self.dtype, name="attention_norm")(x)
-        query, key, value = (
-            FrozenDense(features, name=name)(y).reshape(batch, length, self.heads, -1)
-            for name in ("query", "key", "value")
-        )
-        fused = self.cudnn and jax.default_backend() == "gpu" and query.dtype == jnp.bfloat16
-        attended = jax.nn.dot_product_attention(query, key, value, implementation="cudnn" if fused else "xla")
-        x += FrozenDense(features, name="out")(attended.reshape(x.shape))
+        if self.class_only:
+            x, parts = (
+                x[:, :1],
+                [dense(y[:, :1], features, "query"), *jnp.split(dense(y, features, "key", "value"), 2, -1)],
+            )
+        else:
+            parts = jnp.split(dense(y, features, "query", "key", "value"), 3, -1)
+        attended = ops.attention(*(part.reshape(*part.shape[:2], self.heads, -1) for part in parts))
+        x += dense(attended.reshape(x.shape), features, "out")
 
-        y = FrozenDense(self.hidden, name="up")(nn.LayerNorm(self.epsilon, dtype=self.dtype, name="mlp_norm")(x))
+        y = dense(nn.LayerNorm(self.epsilon, dtype=self.dtype, name="mlp_norm")(x), self.hidden, "up")
         y = y * nn.sigmoid(1.702 * y) if self.activation == "quick_gelu" else nn.gelu(y, approximate=False)
-        return x + FrozenDense(features, name="down")(y)
+        return x + dense(y, features, "down")
 
 
 class ViT(nn.Module):
-    """[N, size, size, 3] to [N] logits. The fields from `family` on are read from `model.pretrained`'s config.
-
-    Attributes:
-        cudnn: Uses cuDNN's fused attention on a GPU, in bfloat16, instead of XLA's own fusion.
-    """
+    """[N, size, size, 3] to [N] logits. The fields from `family` on are read from `model.pretrained`'s config."""
 
     size: int = 224
     dtype: DTypeLike = jnp.float32
-    cudnn: bool = False
     family: str = "dinov2"
     features: int = 384
     hidden: int = 1536
@@ -85,18 +91,16 @@ class ViT(nn.Module):
         mean, deviation = map(jnp.asarray, INPUT_MOMENTS[self.family])
         x = (((images + 1) / 2 - mean) / deviation)[:, : grid * self.patch, : grid * self.patch].astype(self.dtype)
         x = x.reshape(batch, grid, self.patch, grid, self.patch, 3).swapaxes(2, 3).reshape(batch, grid**2, -1)
-        x = FrozenDense(self.features, name="patches")(x) + frozen(self, "positions", grid**2, self.features)
+        x = dense(x, self.features, "patches") + frozen(self, "positions", grid**2, self.features)
         x = jnp.concatenate([jnp.broadcast_to(frozen(self, "token", self.features), (batch, 1, self.features)), x], 1)
         if self.family == "clip":
             x = nn.LayerNorm(self.epsilon, name="input_norm")(x)
 
         for index in range(self.layers):
-            if index == self.layers - 1:  # the last point at which the patches still reach the class token
+            if last := index == self.layers - 1:  # the last point at which the patches still reach the class token
                 patches = FeatureMap()(x[:, 1:].reshape(batch, grid, grid, self.features))
                 x = jnp.concatenate([x[:, :1], jax.lax.collapse(patches, 1, 3)], 1)
-            x = Block(
-                self.heads, self.hidden, self.activation, self.epsilon, self.dtype, self.cudnn, name=f"block{index}"
-            )(x)
+            x = Block(self.heads, self.hidden, self.activation, self.epsilon, self.dtype, last, name=f"block{index}")(x)
 
         token = nn.LayerNorm(self.epsilon, name="norm")(x[:, 0])
         return Head(name="head")(token * jax.lax.rsqrt(jnp.square(token).mean(-1, keepdims=True) + 1e-12))

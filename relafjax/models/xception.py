@@ -10,50 +10,39 @@ from jax.typing import DTypeLike
 
 from relafjax import ops
 from relafjax.models import imagenet
-from relafjax.models.layers import (
-    BatchNorm,
-    FeatureMap,
-    Head,
-    Pointwise,
-    channels,
-    depthwise_init,
-    global_average,
-    kernel_init,
-)
+from relafjax.models.layers import BatchNorm, FeatureMap, Head, Kernel, channels, depthwise_init, global_average
 
 
-class Stem(nn.Module):
+class ConvNormReLU(nn.Module):
     """An unpadded 3x3 convolution, batch norm and ReLU."""
 
     features: int
     stride: int = 2
 
     @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> ops.Map:
+        kernel = Kernel(name="conv")(3, 3, x.shape[-1], self.features)
+        return ops.relu(BatchNorm(name="norm")(ops.Convolution(x, kernel, self.stride), train))
+
+
+class Stem(ConvNormReLU):
+    """A network's first layer: [N, 299, 299, 3] to [N, 149, 149, features]."""
+
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        conv = nn.Conv(
-            self.features,
-            (3, 3),
-            self.stride,
-            "VALID",
-            use_bias=False,
-            dtype=x.dtype,
-            kernel_init=kernel_init,
-            name="conv",
-        )
-        return nn.relu(BatchNorm(name="norm")(conv(x), train).value())
+        return ops.value(super().__call__(x, train))
 
 
 class Separable(nn.Module):
-    """ReLU, depthwise 3x3, pointwise and batch norm."""
+    """Depthwise 3x3, pointwise and batch norm; then, with `pool`, max pooling."""
 
     features: int
-    relu: bool = True
+    pool: bool = False
 
     @nn.compact
-    def __call__(self, normed: ops.Normed, train: bool) -> ops.Normed:
-        kernel = self.param("depthwise", depthwise_init, (3, 3, normed.x.shape[-1]))
-        x = ops.norm_relu_depthwise(normed, kernel) if self.relu else ops.depthwise(normed.value(), kernel)
-        return BatchNorm(name="norm")(Pointwise(self.features, name="pointwise")(x), train)
+    def __call__(self, x: ops.Map, train: bool) -> ops.Map:
+        taps = self.param("depthwise", depthwise_init, (3, 3, ops.channels(x)))
+        kernel = Kernel(name="pointwise")(ops.channels(x), self.features)
+        return BatchNorm(self.pool, name="norm")(ops.Separable.of(x, taps, kernel), train)
 
 
 class Block(nn.Module):
@@ -63,14 +52,15 @@ class Block(nn.Module):
     downsample: bool
 
     @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        main = ops.Normed.identity(x)
+    def __call__(self, x: ops.Map, train: bool) -> jax.Array:
+        main = x
         for index, features in enumerate(self.features):
-            main = Separable(features, name=f"separable{index}")(main, train)
+            pool = self.downsample and index == len(self.features) - 1
+            main = Separable(features, pool, name=f"separable{index}")(ops.relu(main), train)
         if not self.downsample:
-            return x + main.value()
-        shortcut = Pointwise(self.features[-1], name="shortcut")(x[:, ::2, ::2])
-        return ops.norm_pool_add(main, BatchNorm(name="shortcut_norm")(shortcut, train))
+            return ops.add(main, x)
+        shortcut = ops.Pointwise(ops.every_other(x), Kernel(name="shortcut")(ops.channels(x), self.features[-1]))
+        return ops.add(BatchNorm(name="shortcut_norm")(shortcut, train), main)
 
 
 class EntryFlow(nn.Module):
@@ -80,10 +70,10 @@ class EntryFlow(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        x = Stem(channels(64, self.width), stride=1, name="stem")(x, train)
+        y = ConvNormReLU(channels(64, self.width), stride=1, name="stem")(x, train)
         for index, full in enumerate((128, 256, 728)):
-            x = Block((channels(full, self.width),) * 2, downsample=True, name=f"block{index}")(x, train)
-        return x
+            y = Block((channels(full, self.width),) * 2, downsample=True, name=f"block{index}")(y, train)
+        return ops.value(y)
 
 
 class MiddleFlow(nn.Module):
@@ -120,9 +110,9 @@ class Top(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        normed = Separable(channels(1536, self.width), relu=False, name="separable0")(ops.Normed.identity(x), train)
-        normed = Separable(channels(2048, self.width), name="separable1")(normed, train)
-        return FeatureMap()(nn.relu(normed.value()))
+        y = Separable(channels(1536, self.width), name="separable0")(x, train)
+        y = Separable(channels(2048, self.width), name="separable1")(ops.relu(y), train)
+        return FeatureMap()(ops.value(ops.relu(y)))
 
 
 class Xception(nn.Module):

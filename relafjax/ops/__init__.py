@@ -1,7 +1,34 @@
-"""The operations in which Xception spends its time. Each has one signature, and picks its form by back end."""
+"""The operations in which the networks spend their time.
 
-from relafjax.ops.depthwise import depthwise, norm_relu_depthwise
-from relafjax.ops.norm import Normed, moments
-from relafjax.ops.pooling import max_pool, norm_pool_add
+Each has one signature. Behind it are a portable form, and for some a GPU kernel: the `Form` in use says which runs.
+"""
 
-__all__ = ["Normed", "depthwise", "max_pool", "moments", "norm_pool_add", "norm_relu_depthwise"]
+from relafjax.ops.attention import attention
+from relafjax.ops.depthwise import depthwise
+from relafjax.ops.form import Form
+from relafjax.ops.linear import Convolution, Linear, Pointwise, affine, product
+from relafjax.ops.maps import Map, Normed, add, channels, every_other, relu, value
+from relafjax.ops.norm import Norm, batch_norm, fixed_norm
+from relafjax.ops.separable import Separable
+
+__all__ = [
+    "Convolution",
+    "Form",
+    "Linear",
+    "Map",
+    "Norm",
+    "Normed",
+    "Pointwise",
+    "Separable",
+    "add",
+    "affine",
+    "attention",
+    "batch_norm",
+    "channels",
+    "depthwise",
+    "every_other",
+    "fixed_norm",
+    "product",
+    "relu",
+    "value",
+]

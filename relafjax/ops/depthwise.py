@@ -1,24 +1,46 @@
-"""The 3x3 depthwise convolution: a grouped convolution on accelerators, shifted multiply-adds on a CPU."""
+"""The 3x3 depthwise convolution. Its portable form is a grouped convolution, or on a CPU shifted multiply-adds."""
 
 import functools
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from relafjax.ops.norm import Normed
+from relafjax.ops import form, maps
 
 
-def norm_relu_depthwise(normed: Normed, kernel: jax.Array) -> jax.Array:
-    """`depthwise(relu(normed), kernel)`."""
-    return depthwise(jax.nn.relu(normed.value()), kernel)
+def depthwise(x: maps.Map, taps: jax.Array) -> jax.Array:
+    """Correlates [N, H, W, C] with [3, 3, C] taps, with zero padding. The result has `x`'s shape and type."""
+    z = maps.normed(x)
+    forward, backward = (form.current().launch(f"depthwise_{way}", z.x.shape) for way in ("forward", "backward"))
+    if forward and backward:
+        return _on_kernels(z.x, z.scale, z.shift, taps, z.relu, forward, backward)
+    return portable(z.value(), taps)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5, 6))
+def _on_kernels(
+    x: jax.Array, scale: jax.Array, shift: jax.Array, taps: jax.Array, relu: bool, forward: form.Launch, _: form.Launch
+) -> jax.Array:
+    from relafjax.ops.kernels.depthwise import depthwise_forward
+
+    return depthwise_forward(x, scale, shift, taps, relu, forward)
+
+
+def _kernel_gradients(relu: bool, _: form.Launch, backward: form.Launch, saved: Any, cotangent: jax.Array) -> Any:
+    from relafjax.ops.kernels.depthwise import depthwise_backward
+
+    return depthwise_backward(*saved, cotangent, relu, backward)
+
+
+_on_kernels.defvjp(lambda *arguments: (_on_kernels(*arguments), arguments[:4]), _kernel_gradients)
 
 
 @jax.custom_vjp
 @jax.jit
-def depthwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Correlates [N, H, W, C] with a [3, 3, C] kernel, with zero padding. The result has `x`'s shape and type."""
+def portable(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return lax.platform_dependent(x, kernel, cpu=shifted, default=grouped)
 
 
@@ -65,14 +87,14 @@ def _pad(x: jax.Array) -> jax.Array:
 
 
 def _forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    return depthwise(x, kernel), (x, kernel)
+    return portable(x, kernel), (x, kernel)
 
 
 @jax.jit
 def _backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
     x, kernel = saved
     gradient = lax.platform_dependent(x, cotangent, cpu=shifted_kernel_gradient, default=grouped_kernel_gradient)
-    return depthwise(cotangent, kernel[::-1, ::-1]), gradient.astype(kernel.dtype)
+    return portable(cotangent, kernel[::-1, ::-1]), gradient.astype(kernel.dtype)
 
 
-depthwise.defvjp(_forward, _backward)
+portable.defvjp(_forward, _backward)

@@ -1,23 +1,71 @@
-"""Xception's 3x3, stride-2, `SAME` max pooling, with a gradient that gathers where XLA's would scatter."""
+"""Xception's 3x3, stride-2, `SAME` max pooling. Its portable gradient gathers where XLA's own would scatter."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from relafjax.ops.norm import Normed
+from relafjax.ops import form
+
+Sums = tuple[jax.Array, jax.Array]
 
 
-def norm_pool_add(main: Normed, shortcut: Normed) -> jax.Array:
-    """`max_pool(main) + shortcut`: the end of a downsampling block."""
-    return max_pool(main.value()) + shortcut.value()
+def sums(x: jax.Array) -> Sums:
+    """Each channel's float32 sum, and its sum of squares."""
+    x = x.astype(jnp.float32)
+    return x.sum((0, 1, 2)), jnp.square(x).sum((0, 1, 2))
+
+
+def max_pool(x: jax.Array) -> jax.Array:
+    """[N, H, W, C] to [N, ceil(H / 2), ceil(W / 2), C]. Of equal values, the first takes the gradient."""
+    launches = _launches(x)
+    return _on_kernels(x, np.ones(x.shape[-1], np.float32), False, *launches)[0] if all(launches) else portable(x)
+
+
+def pool_and_sums(x: jax.Array, sign: jax.Array) -> tuple[jax.Array, Sums]:
+    """`max_pool`, but of the least value in the channels whose `sign` is -1; and the `sums` of all of `x`."""
+    launches = _launches(x)
+    if all(launches):
+        return _on_kernels(x, sign, True, *launches)
+    sign = sign.astype(x.dtype)
+    return portable(x * sign) * sign, sums(x)
+
+
+def _launches(x: jax.Array) -> list[form.Launch | None]:
+    return [form.current().launch(f"pool_{way}", x.shape) for way in ("forward", "backward")]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
+def _on_kernels(x: jax.Array, sign: jax.Array, with_sums: bool, forward: Any, _: Any) -> tuple[jax.Array, Any]:
+    from relafjax.ops.kernels.pooling import pool_forward
+
+    best, *rest = pool_forward(x, sign, with_sums, forward)
+    return best, tuple(rest[-1]) if with_sums else ()
+
+
+def _kernel_forward(x: jax.Array, sign: jax.Array, with_sums: bool, forward: Any, _: Any) -> tuple[Any, Any]:
+    from relafjax.ops.kernels.pooling import pool_forward
+
+    best, winner, totals = pool_forward(x, sign, True, forward)
+    return (best, tuple(totals) if with_sums else ()), (x, winner)
+
+
+def _kernel_backward(with_sums: bool, _: Any, backward: Any, saved: Any, cotangents: Any) -> tuple[jax.Array, None]:
+    from relafjax.ops.kernels.pooling import pool_backward
+
+    cotangent, of_sums = cotangents
+    of_sum, of_squares = of_sums if with_sums else jnp.zeros((2, cotangent.shape[-1]))
+    return pool_backward(*saved, cotangent, of_sum, 2 * of_squares, backward), None
+
+
+_on_kernels.defvjp(_kernel_forward, _kernel_backward)
 
 
 @jax.jit
-def max_pool(x: jax.Array) -> jax.Array:
-    """[N, H, W, C] to [N, ceil(H / 2), ceil(W / 2), C]. Of equal values, the first takes the gradient."""
+def portable(x: jax.Array) -> jax.Array:
     return _max_pool(x, x.shape[1], x.shape[2])
 
 

@@ -19,7 +19,7 @@ from relafjax.errors import UserError, first_line
 from relafjax.models.registry import Variables
 from relafjax.training.step import State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEPT = 2
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ class Progress:
 class Snapshot:
     state: State
     best: Variables  # on the host
+    frozen: Variables  # on the host. Only their checksums are saved, since a run can fetch or draw them again
     progress: Progress
 
 
@@ -69,18 +70,19 @@ class Checkpoints:
         facts = {
             "format_version": FORMAT_VERSION,
             "checksums": _checksums(arrays),
+            "frozen": _checksums(snapshot.frozen),
             **dataclasses.asdict(snapshot.progress),
         }
         items = ocp.args.Composite(arrays=ocp.args.StandardSave(arrays), progress=ocp.args.JsonSave(facts))
         with self._saving():
             self._manager.save(snapshot.progress.step, args=items, force=True)
 
-    def restore(self, shapes: State, best_shapes: Variables) -> Snapshot | None:
+    def restore(self, shapes: State, frozen: Variables) -> Snapshot | None:
         """The newest checkpoint that is whole, as host arrays. Newer ones are set aside."""
         damaged = {}
         for step in sorted(self._manager.all_steps(), reverse=True):
             try:
-                snapshot = self._read(step, {"state": shapes, "best": best_shapes})
+                snapshot = self._read(step, shapes, frozen)
             except (UserError, MemoryError):
                 raise
             except Exception as error:  # Orbax and TensorStore raise many kinds.
@@ -98,17 +100,25 @@ class Checkpoints:
             )
         return None
 
-    def _read(self, step: int, shapes: dict[str, Any]) -> Snapshot:
+    def _read(self, step: int, shapes: State, frozen: Variables) -> Snapshot:
         # Each host reads all of it, so that all of them meet the same damage.
         facts = storage.read_json(self._folder / str(step) / "progress" / "metadata")
-        if facts.pop("format_version") > FORMAT_VERSION:
+        if (version := facts.pop("format_version")) > FORMAT_VERSION:
             raise UserError(f"{self._folder} was written by a newer relafjax. Upgrade to resume it.")
-        target = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
+        state = shapes.replace(others=shapes.others | frozen) if version == 1 else shapes  # which held frozen weights
+        target = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), {"state": state, "best": shapes.variables})
         with ocp.StandardCheckpointer() as checkpointer:
             arrays = checkpointer.restore(self._folder / str(step) / "arrays", target)
         if facts.pop("checksums") != _checksums(arrays):
             raise ValueError("its checksums differ")
-        return Snapshot(arrays["state"], arrays["best"], Progress(**facts))
+        if version == 1:
+            frozen = {name: arrays["state"].others.pop(name) for name in frozen}
+        elif facts.pop("frozen") != _checksums(frozen):
+            raise UserError(
+                f"The frozen weights are not those that {self._folder} was trained with: the pretrained files have "
+                "changed. Put the earlier ones back to resume it, or choose another --workdir."
+            )
+        return Snapshot(arrays["state"], arrays["best"], frozen, Progress(**facts))
 
     def _set_aside(self, step: int) -> str:
         place = self._folder.parent / "damaged" / f"{step}-{uuid.uuid4().hex[:6]}"

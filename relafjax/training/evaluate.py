@@ -1,5 +1,6 @@
 """`relafjax evaluate`: a saved model on any dataset's test split."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,10 +15,12 @@ from relafjax.evaluation import testing
 from relafjax.evaluation.forward import Forward
 from relafjax.evaluation.results import Run
 from relafjax.inference.saved import SavedModel
+from relafjax.ops import choice
 from relafjax.training import workdir as workdirs
 
 ADJUSTABLE = (
     "precision",
+    "kernels",
     "data.faces.",
     "data.sampling.",
     "data.test_subsets",
@@ -25,6 +28,8 @@ ADJUSTABLE = (
     "data.workers",
     "data.beam",
 )
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -46,9 +51,12 @@ def evaluate(
         hosts.on_leader(
             lambda: None if workdirs.read_config(output) else workdirs.write_config(output, saved.card.config(), {})
         )
-        forward = Forward(saved.build(config.precision), config.model.size)
-        variables, caveats = forward.place(saved.variables), saved.card.training["caveats"]
-        testing.score_test_set(output, dataset, records, forward, variables, saved.card.checksum, caveats)
+        kernels = choice.agree(config.kernels, runtime.compute_dtype(config.precision).name)
+        log.info("Scoring on %s, with %s", runtime.describe(), kernels)
+        form = runtime.scoring_form(kernels.form, config.precision)
+        forward = Forward(saved.build(config.precision), config.model.size, form)
+        weights, caveats = forward.place(saved.variables), saved.card.training["caveats"]
+        testing.score_test_set(output, dataset, records, forward, weights, saved.card.checksum, caveats)
         return hosts.on_leader(lambda: testing.publish(output))
 
 

@@ -17,13 +17,13 @@ from relafjax.data import pipeline
 from relafjax.errors import UserError
 from relafjax.evaluation import metrics
 from relafjax.evaluation.scores import Scores
-from relafjax.models.registry import FROZEN, Variables
+from relafjax.models.registry import Variables
 from relafjax.progress import progress_bar
 from relafjax.training.checkpoints import Checkpoints, Progress, Snapshot
 from relafjax.training.curves import Curves
 from relafjax.training.preemption import Preempted, stop_requests
 from relafjax.training.schedule import Schedule
-from relafjax.training.step import Totals, Trainer, all_finite
+from relafjax.training.step import Totals, Trainer, all_finite, changing, unchanging
 
 SAVE_SECONDS = 900  # however few steps that is
 
@@ -42,16 +42,17 @@ def fit(
     layout, settings, shapes = trainer.layout, schedule.train, trainer.state_shapes
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(Checkpoints(workdir / "checkpoints"))
-        now = checkpoints.restore(shapes, _changing(shapes.variables))
+        initial = trainer.initial_variables(pretrained)
+        now = checkpoints.restore(shapes, unchanging(initial))
         if now is None:
-            state = trainer.initial_state(pretrained)
-            now = Snapshot(state, _to_host(layout.replicate(_changing(state.variables))), Progress())
+            now = Snapshot(trainer.initial_state(initial), changing(initial), unchanging(initial), Progress())
         else:
             now.state = layout.place(now.state)
             log.info("Resuming from step %d of %d", now.progress.step, schedule.steps)
         progress = now.progress
 
-        train_step, no_totals = trainer.compile(shapes), layout.place(_to_host(Totals.empty()))
+        train_step = functools.partial(trainer.step, trainer.prepare(now.frozen))
+        no_totals = layout.place(_to_host(Totals.empty()))
         batches = stack.enter_context(contextlib.closing(batches_from(progress.step)))
         curves = stack.enter_context(Curves(workdir / "tensorboard", progress.history, progress.step))
         bar = stack.enter_context(progress_bar("Training", schedule.steps, "step", progress.step))
@@ -80,7 +81,7 @@ def fit(
             bar.set_postfix(loss=f"{means['loss']:.3f}", refresh=False)
             if validating:
                 variables = layout.replicate(now.state.variables)
-                curves.add(step, _keep_if_best(now, variables, validate(variables)))
+                curves.add(step, _keep_if_best(now, variables, validate(variables | now.frozen)))
             if saving:
                 checkpoints.save(now)
                 last_save = time.monotonic()
@@ -93,8 +94,7 @@ def fit(
         raise UserError(
             f"The run is at step {progress.step}, past its last, and has never validated. Raise train.steps."
         )
-    frozen = {FROZEN: _to_host(layout.replicate(now.state.others[FROZEN]))} if FROZEN in now.state.others else {}
-    return now.best | frozen, progress
+    return now.best | now.frozen, progress
 
 
 def _keep_if_best(now: Snapshot, variables: Variables, scores: Scores) -> dict[str, float]:
@@ -105,14 +105,10 @@ def _keep_if_best(now: Snapshot, variables: Variables, scores: Scores) -> dict[s
     improved = (auc, -loss) > (progress.best_auc, -progress.best_loss)
     progress.validations_since_best = 0 if auc > progress.best_auc else progress.validations_since_best + 1
     if improved:
-        now.best = _to_host(_changing(variables))
+        now.best = _to_host(variables)
         progress.best_step, progress.best_auc, progress.best_loss = progress.step, auc, loss
     log.info("Step %d: validation AUC %.4f, loss %.4f%s", progress.step, auc, loss, " (best)" * improved)
     return {"validation/auc": auc, "validation/loss": loss}
-
-
-def _changing(variables: Variables) -> Variables:
-    return {name: collection for name, collection in variables.items() if name != FROZEN}
 
 
 def _to_host(tree: Any) -> Any:

@@ -19,9 +19,11 @@ from relafjax.data.runners import Runner, open_runner
 from relafjax.evaluation import testing
 from relafjax.evaluation.forward import Forward
 from relafjax.evaluation.metrics import choose_threshold
+from relafjax.evaluation.scores import Scores
 from relafjax.inference import saved
 from relafjax.inference.detector import sampling_for
 from relafjax.models.registry import Variables
+from relafjax.ops import choice
 from relafjax.training import workdir as workdirs
 from relafjax.training.checkpoints import Progress
 from relafjax.training.loop import fit
@@ -52,39 +54,43 @@ def train_and_evaluate(config: ConfigDict, workdir: epath.PathLike) -> dict[str,
             pipeline.rows_by_class(records, records.rows(plan.methods))
         hosts.on_leader(lambda: workdirs.write_config(workdir, config, data))
 
-        forward = Forward(plan.model, config.model.size)
-        best, progress = _train(plan, train, val, forward, workdir)
-        variables = forward.place(best)
+        kernels = choice.agree(config.kernels, runtime.compute_dtype(config.precision).name, workdir / "kernels.json")
+        forward = Forward(plan.model, config.model.size, runtime.scoring_form(kernels.form, config.precision))
+        best, progress = _train(plan, kernels, train, val, forward, workdir)
+        weights = forward.place(best)
         model_id = saved.checksum(best)
         if not hosts.on_leader(lambda: _keep_model(workdir, model_id)):
             scores = forward.score_records(
-                variables, as_predicted, as_predicted.rows(plan.methods), "Choosing a threshold"
+                weights, as_predicted, as_predicted.rows(plan.methods), "Choosing a threshold"
             )
             threshold = choose_threshold(scores.video_labels, scores.video_scores)
             card = saved.Card(saved.portable_settings(config), threshold, _provenance(plan, progress), model_id)
             saved.SavedModel(card, best).save(workdir / "model")
 
         for dataset, records in zip(plan.tests, tests, strict=True):
-            testing.score_test_set(workdir, dataset, records, forward, variables, model_id, plan.caveats())
+            testing.score_test_set(workdir, dataset, records, forward, weights, model_id, plan.caveats())
         hosts.on_leader(lambda: storage.write_json(workdir / "history.json", progress.history, indent=None))
         return hosts.on_leader(lambda: testing.publish(workdir))
 
 
 def _train(
-    plan: Plan, train: Records, val: Records, forward: Forward, workdir: epath.Path
+    plan: Plan, kernels: choice.Choice, train: Records, val: Records, forward: Forward, workdir: epath.Path
 ) -> tuple[Variables, Progress]:
     config, classes = plan.config, pipeline.rows_by_class(train, train.rows(plan.methods), training_labels(plan.config))
     schedule = Schedule(config.train, max(map(len, classes)))
     augment = Augmentation(**config.data.augment)
-    trainer = Trainer(plan.model, config.model.size, schedule.optimizer(), augment, plan.layout, config.seed)
+    trainer = Trainer(
+        plan.model, config.model.size, schedule.optimizer(), augment, plan.layout, config.seed, kernels.form
+    )
     log.info(
-        "Training %s (%s parameters; pretrained: %s) for %s steps, in %s on %s",
+        "Training %s (%s parameters; pretrained: %s) for %s steps, in %s on %s, with %s",
         config.model.name,
         f"{parameter_overview.count_parameters(trainer.state_shapes.params):,}",
         config.model.pretrained,
         f"{schedule.steps:,}",
         runtime.compute_dtype(config.precision),
         runtime.describe(),
+        kernels,
     )
     batches_from = functools.partial(
         pipeline.training_batches,
@@ -95,7 +101,10 @@ def _train(
         schedule.steps,
         self_blend=augment.self_blend,
     )
-    validate = functools.partial(forward.score_records, records=val, rows=val.rows(plan.methods), title="Validating")
+
+    def validate(variables: Variables) -> Scores:
+        return forward.score_records(forward.place(variables), val, val.rows(plan.methods), "Validating")
+
     return fit(trainer, schedule, plan.pretrained, batches_from, validate, workdir)
 
 

@@ -9,23 +9,27 @@ import jax
 import jax.numpy as jnp
 import optax
 from clu import metrics
-from flax import struct
+from flax import struct, traverse_util
 
 from relafjax.data.augment import Augmentation, normalise
 from relafjax.models import registry
+from relafjax.models.registry import FROZEN, Variables
+from relafjax.ops import Form
+from relafjax.ops.hoist import Hoisted
 from relafjax.training.mesh import Layout
 
 Batch = dict[str, jax.Array]
+Prepared = list[jax.Array]
 
 
 class State(struct.PyTreeNode):
     step: jax.Array
     params: Any
-    others: registry.Variables  # batch statistics and frozen weights: no gradient and no optimiser state
+    others: Variables  # such as batch statistics, which have no gradient
     optimizer: optax.OptState
 
     @property
-    def variables(self) -> registry.Variables:
+    def variables(self) -> Variables:
         return {"params": self.params, **self.others}
 
 
@@ -44,40 +48,78 @@ class Trainer:
     augment: Augmentation
     layout: Layout
     seed: int
+    form: Form = dataclasses.field(default_factory=Form)
+
+    @functools.cached_property
+    def variable_shapes(self) -> Variables:
+        return registry.shapes(self.model, self.size)
 
     @functools.cached_property
     def state_shapes(self) -> State:
-        return jax.eval_shape(self._initial, {})
+        return jax.eval_shape(self._state, self.variable_shapes)
 
-    def initial_state(self, pretrained: registry.Variables) -> State:
-        return jax.jit(self._initial, out_shardings=self.layout.shardings(self.state_shapes))(pretrained)
+    def initial_variables(self, pretrained: Variables) -> Variables:
+        """On the host. Only those that `pretrained` lacks are drawn."""
+        given = traverse_util.flatten_dict(pretrained)
 
-    def compile(self, shapes: State) -> jax.stages.Wrapped:
-        """`step` over the mesh, reusing the old state's memory."""
-        state, replicated = self.layout.shardings(shapes), self.layout.replicated
+        def missing() -> Variables:
+            drawn = traverse_util.flatten_dict(registry.random_variables(self.model, self.size, self._key(0)))
+            return traverse_util.unflatten_dict({path: array for path, array in drawn.items() if path not in given})
+
+        return traverse_util.unflatten_dict(traverse_util.flatten_dict(jax.device_get(jax.jit(missing)())) | given)
+
+    def initial_state(self, variables: Variables) -> State:
+        return jax.jit(self._state, out_shardings=self.layout.shardings(self.state_shapes))(changing(variables))
+
+    def prepare(self, frozen: Variables) -> Prepared:
+        """The frozen weights, as the step uses them: cast to the compute type, and joined where they share an input."""
+        shardings = self.layout.shardings(self.prepared_shapes)
+        return jax.jit(self._network.prepare, out_shardings=shardings)(self.layout.place(frozen))
+
+    @functools.cached_property
+    def prepared_shapes(self) -> Prepared:
+        return jax.eval_shape(self._network.prepare, unchanging(self.variable_shapes))
+
+    @functools.cached_property
+    def step(self) -> jax.stages.Wrapped:
+        """`(prepared, state, totals, batch)` to the next state and totals, in the old state's memory."""
+        prepared, state = self.layout.shardings((self.prepared_shapes, self.state_shapes))
         return jax.jit(
-            self.step,
-            in_shardings=(state, replicated, self.layout.by_row),
-            out_shardings=(state, replicated),
-            donate_argnums=0,
+            self._step,
+            in_shardings=(prepared, state, self.layout.replicated, self.layout.by_row),
+            out_shardings=(state, self.layout.replicated),
+            donate_argnums=1,
+            compiler_options=dict(self.form.compiler_options),
         )
 
-    def step(self, state: State, totals: Any, batch: Batch) -> tuple[State, Any]:
+    @functools.cached_property
+    def _network(self) -> Hoisted:
+        def network(frozen: Variables, variables: Variables, images: jax.Array, key: jax.Array) -> Any:
+            return registry.training_logits(self.model, variables | frozen, images, key)
+
+        shapes, rows = self.variable_shapes, self.layout.batching.size // self.layout.accumulate
+        images = jax.ShapeDtypeStruct((rows, self.size, self.size, 3), jnp.float32)
+        with self.form.on(self.layout.mesh).in_use():
+            return Hoisted(network, unchanging(shapes), changing(shapes), images, jax.eval_shape(self._key, 0))
+
+    def _step(self, prepared: Prepared, state: State, totals: Any, batch: Batch) -> tuple[State, Any]:
         images = jax.vmap(self.augment.example, in_axes=(None, 0))(self._key(1), batch)
         model_key = jax.random.fold_in(self._key(2), state.step)
         batch = {"image": normalise(images), "label": batch["label"]}
 
         gradients = self._gradients if self.layout.accumulate == 1 else self._accumulated_gradients
-        grads, (others, totals) = gradients(state.params, state.others, totals, batch, model_key)
+        grads, (others, totals) = gradients(prepared, state.params, state.others, totals, batch, model_key)
         updates, optimizer = self.optimizer.update(grads, state.optimizer, state.params)
         return State(state.step + 1, optax.apply_updates(state.params, updates), others, optimizer), totals
 
-    def _gradients(self, params: Any, others: Any, totals: Any, batch: Batch, key: jax.Array) -> tuple[Any, Any]:
+    def _gradients(
+        self, prepared: Prepared, params: Any, others: Any, totals: Any, batch: Batch, key: jax.Array
+    ) -> tuple[Any, Any]:
         def loss(params: Any) -> tuple[jax.Array, Any]:
             # Sharded weights are gathered whole, so that the maps stay split by row alone.
-            variables = jax.lax.with_sharding_constraint({"params": params, **others}, self.layout.replicated)
+            weights = jax.lax.with_sharding_constraint((prepared, {"params": params, **others}), self.layout.replicated)
             images = jax.lax.with_sharding_constraint(batch["image"], self.layout.by_row)
-            logits, updated = registry.training_logits(self.model, variables, images, key)
+            logits, updated = self._network(*weights, images, key)
             losses = optax.sigmoid_binary_cross_entropy(logits, batch["label"])
             correct = ((logits >= 0) == batch["label"]).astype(jnp.float32)
             seen = Totals.single_from_model_output(loss=losses, correct=correct)
@@ -86,13 +128,13 @@ class Trainer:
         return jax.grad(loss, has_aux=True)(params)
 
     def _accumulated_gradients(
-        self, params: Any, others: Any, totals: Any, batch: Batch, key: jax.Array
+        self, prepared: Prepared, params: Any, others: Any, totals: Any, batch: Batch, key: jax.Array
     ) -> tuple[Any, Any]:
         count = self.layout.accumulate
 
         def add_part(carry: Any, part: tuple[Batch, jax.Array]) -> tuple[Any, None]:
             total, (others, totals) = carry
-            grads, carried = self._gradients(params, others, totals, *part)
+            grads, carried = self._gradients(prepared, params, others, totals, *part)
             return (optax.tree.add_scale(total, 1 / count, grads), carried), None
 
         def deal(x: jax.Array) -> jax.Array:
@@ -102,13 +144,21 @@ class Trainer:
         parts = jax.tree.map(deal, batch), jax.random.split(key, count)
         return jax.lax.scan(add_part, (optax.tree.zeros_like(params), (others, totals)), parts)[0]
 
-    def _initial(self, pretrained: registry.Variables) -> State:
-        others = registry.overlay(registry.random_variables(self.model, self.size, self._key(0)), pretrained)
+    def _state(self, variables: Variables) -> State:
+        others = changing(variables)
         params = others.pop("params")
         return State(jnp.zeros((), jnp.int32), params, others, self.optimizer.init(params))
 
     def _key(self, purpose: int) -> jax.Array:
         return jax.random.fold_in(jax.random.key(self.seed), purpose)
+
+
+def changing(variables: Variables) -> Variables:
+    return {name: collection for name, collection in variables.items() if name != FROZEN}
+
+
+def unchanging(variables: Variables) -> Variables:
+    return {name: collection for name, collection in variables.items() if name == FROZEN}
 
 
 @jax.jit

@@ -155,6 +155,24 @@ def test_predict_agrees_with_the_test_scores_and_the_stored_threshold(detector, 
         assert np.mean(verdicts) == getattr(detector.threshold, f"{rate}_positive_rate")
 
 
+def test_photos_share_batches_and_no_score_depends_on_its_neighbours(detector, tmp_path, monkeypatch):
+    photos = [save(tmp_path / f"{n}.png", scene((200, 200), (portrait(n), 20, 20))) for n in range(36)]
+    files = [
+        photos[0],
+        save(tmp_path / "blank.png", scene((99, 99))),
+        write_video(tmp_path / "a.mp4", FRAMES),
+        *photos[1:],
+    ]
+    alone = [detector.predict(file)[0] for file in files]
+    batches, logits = [], detector._forward.logits
+    monkeypatch.setattr(detector._forward, "logits", lambda *arguments: batches.append(1) or logits(*arguments))
+    assert detector.predict(files) == alone
+    assert (len(batches), len({result.score for result in alone})) == (2, 38)
+    monkeypatch.setattr("relafjax.inference.detector.MOST_WAITING", 3)
+    assert detector.predict(files[::-1]) == alone[::-1]
+    assert len(batches) > 10
+
+
 def test_score_faces_takes_any_number_and_only_uint8(detector):
     faces = np.stack([portrait(n) for n in range(35)])
     scores = detector.score_faces(faces)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import assert_trees_close, normal, variables_for
 
+from relafjax import ops
 from relafjax.errors import UserError
 from relafjax.models import Xception, imagenet, registry
 from relafjax.models.layers import BatchNorm
@@ -69,9 +70,9 @@ def test_batch_norm_equals_flax():
     import flax.linen as nn
 
     x = 2 + normal(4, 5, 5, 3)
-    variables = variables_for(BatchNorm(), x, train=False)
+    linear, variables = ops.Pointwise(x, np.eye(3)), variables_for(nn.BatchNorm(True), x)
     for train in (True, False):
-        normed, stats = BatchNorm().apply(variables, x, train, mutable=["batch_stats"])
+        normed, stats = BatchNorm().apply(variables, linear, train, mutable=["batch_stats"])
         expected = nn.BatchNorm(not train, momentum=0.9, epsilon=1e-3).apply(variables, x, mutable=["batch_stats"])
         assert_trees_close((normed.value(), stats), expected, 1e-5)
 

@@ -14,7 +14,7 @@ from relafjax.errors import UserError
 from relafjax.models import registry, relaf_net, wavelet_csa
 from relafjax.training.mesh import Layout
 from relafjax.training.schedule import Schedule
-from relafjax.training.step import Totals, Trainer
+from relafjax.training.step import Totals, Trainer, unchanging
 
 VARIANTS = [("relaf_net", v) for v in relaf_net.VARIANTS] + [("wavelet_csa", v) for v in wavelet_csa.VARIANTS]
 
@@ -25,10 +25,10 @@ def batch_of(count, size):
 
 
 def advance(trainer, batch, steps=1):
-    layout, state = trainer.layout, trainer.initial_state({})
-    step, totals = trainer.compile(trainer.state_shapes), layout.place(jax.device_get(Totals.empty()))
+    layout, variables = trainer.layout, trainer.initial_variables({})
+    state, totals = trainer.initial_state(variables), layout.place(jax.device_get(Totals.empty()))
     for _ in range(steps):
-        state, totals = step(state, totals, layout.place_batch(batch))
+        state, totals = trainer.step(trainer.prepare(unchanging(variables)), state, totals, layout.place_batch(batch))
     return jax.device_get((state, totals.compute()))
 
 
@@ -75,10 +75,7 @@ def test_the_step_lowers_for_accelerators_with_their_own_ops(name, platform):
     trainer = Trainer(model, 299, optax.adam(1e-3), Augmentation(), Layout(2), 0)
     shapes = trainer.state_shapes
     text = (
-        trainer.compile(shapes)
-        .trace(shapes, Totals.empty(), batch_of(2, 299))
-        .lower(lowering_platforms=(platform,))
-        .as_text()
+        trainer.step.trace([], shapes, Totals.empty(), batch_of(2, 299)).lower(lowering_platforms=(platform,)).as_text()
     )
     assert "feature_group_count = 728" in text
     assert "tf.aliasing_output" in text  # the state is donated

@@ -1,0 +1,80 @@
+"""What the benchmark and the offline compiler both run: a model, a job and a batch size."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+
+from relafjax import config
+from relafjax.data.augment import Augmentation
+from relafjax.models import registry
+from relafjax.ops import Form
+from relafjax.training.mesh import Layout
+from relafjax.training.schedule import Schedule
+from relafjax.training.step import Trainer
+
+MODELS: dict[str, dict[str, Any]] = {
+    "xception": {"name": "xception", "size": 299},
+    "relaf_net": {"name": "relaf_net", "size": 299},
+    "wavelet_csa": {"name": "wavelet_csa", "size": 299},
+    "vit": {"name": "vit", "size": 224, "features": 1024, "hidden": 4096, "layers": 24, "heads": 16},  # DINOv2-large
+    "vit_small": {"name": "vit", "size": 224},
+}
+USUAL_MODELS = ["xception", "relaf_net", "wavelet_csa", "vit"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    model: str
+    job: str  # train:N or infer:N, for N crops on each device
+
+    def __post_init__(self) -> None:
+        kind, _, batch = self.job.partition(":")
+        if kind not in ("train", "infer") or not batch.isdigit():
+            raise SystemExit(f"A job is train:N or infer:N, not {self.job}.")
+
+    def __str__(self) -> str:
+        return f"{self.model} {self.job}"
+
+    @property
+    def training(self) -> bool:
+        return self.job.startswith("train")
+
+    @property
+    def batch(self) -> int:
+        return int(self.job.partition(":")[2])
+
+    @property
+    def size(self) -> int:
+        return MODELS[self.model]["size"]
+
+    def build(self, dtype: DTypeLike = np.float32) -> nn.Module:
+        return registry.build(MODELS[self.model], dtype)
+
+    def trainer(self, dtype: DTypeLike, form: Form, devices: Sequence[jax.Device], shards: int = 1) -> Trainer:
+        """With the default optimiser and augmentation."""
+        layout = Layout(self.batch * len(devices), shards, devices=list(devices))
+        optimizer = Schedule(config.defaults().train, 10**5).optimizer()
+        return Trainer(self.build(dtype), self.size, optimizer, Augmentation(), layout, 0, form)
+
+    def inputs(self, devices: int = 1) -> dict[str, np.ndarray]:
+        index = np.arange(self.batch * devices, dtype=np.uint32)
+        images = np.random.default_rng(0).integers(256, size=(len(index), self.size, self.size, 3), dtype=np.uint8)
+        return {"image": images, "label": (index % 2).astype(np.int32), "index": index}
+
+    def variables(self) -> registry.Variables:
+        """On the host, and none of them zero: a card multiplies zeros faster."""
+        random = np.random.default_rng(0)
+
+        def draw(path: Any, leaf: Any) -> np.ndarray:
+            noise = random.standard_normal(leaf.shape, np.float32)
+            if leaf.ndim == 1:
+                return noise / 100 + (path[-1].key in ("scale", "var"))
+            return noise / math.sqrt(math.prod(leaf.shape[:-1]))
+
+        return jax.tree_util.tree_map_with_path(draw, registry.shapes(self.build(), self.size))
