@@ -2,13 +2,11 @@
 
 from ml_collections import ConfigDict
 
-from relafjax.config import defaults
+from relafjax.config import load
 
 
 def get_config() -> ConfigDict:
-    config = defaults()
-    config.model.name = "wavelet_csa"
+    config = load("in_dataset_wavelet")
     config.data.train = "faceforensics/raw"
     config.data.test = "celeb_df_v2,dfdc,dfdc_preview,dfd/raw"
-    config.train.batch_size = 64
     return config

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from relafjax import downloads, locks
 from relafjax.data import synthetic
 from relafjax.data.builder import ClipBuilder
 from relafjax.data.clips import FAKE, REAL, Clip
+from relafjax.system import downloads, locks
 
 PAIRS = {"train": 30, "val": 8, "test": 12}
 

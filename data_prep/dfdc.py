@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from relafjax import tables
 from relafjax.data import layout
 from relafjax.data.builder import ClipBuilder
 from relafjax.data.clips import FAKE, REAL, Clip, sample_each_class
 from relafjax.errors import UserError
+from relafjax.system import tables
 
 LABELS = {"real": REAL, "0": REAL, "fake": FAKE, "1": FAKE}
 

@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from relafjax import downloads
 from relafjax.data import layout
 from relafjax.data.builder import ClipBuilder
 from relafjax.data.clips import FAKE, REAL, SPLITS, Clip
 from relafjax.errors import UserError
+from relafjax.system import downloads
 
 METHODS = ("Deepfakes", "Face2Face", "FaceSwap", "NeuralTextures")
 QUALITIES = ("c23", "c40", "raw")

@@ -5,13 +5,13 @@ import dataclasses
 import os
 from pathlib import Path
 
-from relafjax import tables
 from relafjax.data import layout
 from relafjax.data.builder import ClipBuilder
 from relafjax.data.clips import FAKE, REAL, SPLIT_NAMES, Clip
 from relafjax.data.naming import join_fakes_to_sources, name_by_path
 from relafjax.errors import UserError
 from relafjax.media.suffixes import IMAGE_SUFFIXES
+from relafjax.system import tables
 
 LABELS = {"real": REAL, "0": REAL, "0.0": REAL, "fake": FAKE, "1": FAKE, "1.0": FAKE}
 ALIASES = dict.fromkeys(("file", "filename", "file name", "filepath", "file path", "file_path"), "path")

@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # to put off a slow import, not to hide a cycle
     from relafjax.inference.detector import Detector
 
 
@@ -24,6 +24,6 @@ def load(
     """
     # Imported here, so that `relafjax --help` and the decoding workers never load JAX.
     from relafjax.inference.detector import Detector
-    from relafjax.inference.saved import SavedModel
+    from relafjax.runs.saved import SavedModel
 
     return Detector(SavedModel.load(model, model_class), detector, precision, kernels)

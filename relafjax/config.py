@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import dataclasses
 import functools
 import math
 import operator
@@ -10,8 +11,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from relafjax import plugins
 from relafjax.errors import UserError, unknown
+from relafjax.media.settings import FaceSettings, Sampling
+from relafjax.system import plugins
 
 # Any key may be added under these: a model's class and the datasets in use check them.
 OPEN_SECTIONS = ("model", "sources")
@@ -25,11 +27,16 @@ RANGES = {
     "data.sampling.window": (0, math.inf),
     "data.augment.shift": (0, 0.5),
     **{f"data.augment.{name}": (0, 1) for name in ("colour", "rescale", "blur", "compression", "self_blend")},
+    "loss.label_smoothing": (0, 0.9),
+    **{f"loss.{name}": (0, math.inf) for name in ("focal", "alignment", "uniformity")},
     "train.batch_size": (2, 2**16),
     "train.epochs": (1, 10**6),
     "train.steps": (0, 2**31 - 1),
     "train.learning_rate": (0, math.inf),
     "train.weight_decay": (0, math.inf),
+    "train.momentum": (0, 0.9999),
+    "train.clip_norm": (0, math.inf),
+    "train.warmup_steps": (0, math.inf),
     "train.halve_every": (1, math.inf),
     "train.patience": (0, math.inf),
     "train.min_validation_gap": (1, math.inf),
@@ -39,6 +46,7 @@ RANGES = {
     "train.shards": (1, math.inf),
 }
 CHOICES = {
+    "train.optimizer": ("adam", "adamw", "sgd"),
     "train.schedule": ("step", "cosine", "constant"),
     "precision": ("auto", "float32", "bfloat16"),
     "kernels": ("auto", "portable", "interpreted"),
@@ -52,7 +60,14 @@ def defaults() -> ConfigDict:
             "seed": 0,
             "precision": "auto",
             "kernels": "auto",
-            "model": {"name": "relaf_net", "pretrained": "imagenet", "size": 299, "width": 1.0, "depth": 8},
+            "model": {
+                "name": "relaf_net",
+                "pretrained": "imagenet",
+                "init_from": "",
+                "size": FaceSettings.size,
+                "width": 1.0,
+                "depth": 8,
+            },
             "data": {
                 "train": "faceforensics/c23",
                 "test": "",
@@ -60,8 +75,8 @@ def defaults() -> ConfigDict:
                 "records": "",
                 "workers": 0,
                 "beam": "",
-                "faces": {"detector": "dlib", "crop": "aligned"},
-                "sampling": {"frames": 50, "window": 300, "spacing": "random"},
+                "faces": {"detector": FaceSettings.detector, "crop": FaceSettings.crop},
+                "sampling": dataclasses.asdict(Sampling()),
                 "test_subsets": False,
                 "augment": {
                     "flip": True,
@@ -74,14 +89,20 @@ def defaults() -> ConfigDict:
                 },
             },
             "sources": {},
+            "loss": {"label_smoothing": 0.0, "focal": 0.0, "alignment": 0.0, "uniformity": 0.0},
             "train": {
                 "batch_size": 32,
                 "epochs": 50,
                 "steps": 0,
+                "optimizer": "adam",
                 "learning_rate": 2e-4,
+                "momentum": 0.9,
                 "weight_decay": 1e-8,
+                "clip_norm": 0.0,
                 "schedule": "step",
+                "warmup_steps": 0,
                 "halve_every": 5,
+                "tune": "",
                 "patience": 10,
                 "min_validation_gap": 100,
                 "checkpoint_every": 2000,

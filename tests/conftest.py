@@ -2,6 +2,8 @@ import importlib.util
 import os
 import socket
 import tempfile
+import threading
+import types
 from pathlib import Path
 
 # These tests spend their time compiling, not computing.
@@ -34,7 +36,7 @@ def private_folders(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ["RELAFJAX_CACHE"] = str(shared / "cache")
     os.environ["KERAS_HOME"] = str(base / "keras")
-    from relafjax import runtime
+    from relafjax.system import runtime
 
     runtime.cache_compiled_code()
 
@@ -64,6 +66,27 @@ def samples():
 def yunet():
     if not os.environ.get("RELAFJAX_YUNET"):
         pytest.skip("RELAFJAX_YUNET does not name the YuNet model")
+
+
+@pytest.fixture
+def stand_in_landmarks(monkeypatch):
+    """Puts every crop's landmarks where a template has them, so that self-blending needs no YuNet."""
+    from relafjax.media import detect, templates, workers
+    from relafjax.records import recipe
+
+    def find_first(rgb, detector):
+        return [detect.Face(None, templates.TEMPLATES["template"] * len(rgb))], None
+
+    monkeypatch.setattr(recipe, "detect", types.SimpleNamespace(find_first=find_first))
+    monkeypatch.setattr(recipe, "downloads", types.SimpleNamespace(YUNET=types.SimpleNamespace(path=Path)))
+    one_at_a_time = threading.Lock()
+
+    def call_here(self, function, *arguments):
+        """A worker process would not see the stand-in."""
+        with one_at_a_time:
+            return function(*arguments)
+
+    monkeypatch.setattr(workers.Workers, "call", call_here)
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,13 @@ import jax
 import numpy as np
 
 from relafjax import config
+from relafjax.batches.augment import Augmentation
 from relafjax.data import datasets, synthetic
+from relafjax.ops import Form
+from relafjax.system.mesh import Devices
+from relafjax.training.losses import Loss
+from relafjax.training.schedule import Schedule, TrainSettings
+from relafjax.training.step import Trainer
 
 ROOT = Path(__file__).parent.parent
 TINY = {
@@ -44,8 +50,24 @@ def tiny_config(crops, **changes):
     )
 
 
-def builder(name, source, trained_on=True):
-    return datasets.open_dataset(f"{name}@{source}", config.defaults(), trained_on).builder
+def builder(name, source, trained_on=True, **settings):
+    return datasets.Catalogue(**settings).open(f"{name}@{source}", trained_on).builder
+
+
+def augmentation(**changes):
+    return Augmentation(**{**config.defaults().data.augment, **changes})
+
+
+def trainer_for(model, size, devices=None, form=None, **changes):
+    """With the default config, but for `changes` such as `train__batch_size=8`."""
+    settings = config.override(config.defaults(), {key.replace("__", "."): value for key, value in changes.items()})
+    schedule, augment = Schedule(TrainSettings(**settings.train), 10**4), Augmentation(**settings.data.augment)
+    return Trainer(model, size, schedule, Loss(**settings.loss), augment, devices or Devices(), form or Form(), 0)
+
+
+def history_of(folder):
+    """All of it that does not depend on the clock."""
+    return {name: curve for name, curve in read_json(folder / "history.json").items() if name != "train/crops_a_second"}
 
 
 def start(arguments, **environment):

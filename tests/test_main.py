@@ -9,9 +9,10 @@ import threading
 import pytest
 from helpers import ROOT
 
-from relafjax import config, downloads, plugins
+from relafjax import config
 from relafjax.errors import UserError
 from relafjax.main import main, parse
+from relafjax.system import downloads, plugins
 
 
 @pytest.mark.parametrize(
@@ -81,9 +82,7 @@ def test_downloads_are_checked_and_cached(tmp_path, monkeypatch):
     )
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}/m.bz2"
-    download = functools.partial(
-        downloads.Download, "the model", "m.dat", url, variable="MODEL_FILE", unpack=bz2.decompress
-    )
+    download = functools.partial(downloads.Download, "the model", "m.dat", url, variable="MODEL_FILE")
     try:
         with pytest.raises(UserError, match=r"checksum differs.*save it unpacked as .*m\.dat, or set MODEL_FILE"):
             download("0" * 64).path()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -11,11 +10,12 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from relafjax import config
-from relafjax.data.augment import Augmentation
-from relafjax.models import registry
+from relafjax.batches.augment import Augmentation
+from relafjax.models import contract, registry
 from relafjax.ops import Form
-from relafjax.training.mesh import Layout
-from relafjax.training.schedule import Schedule
+from relafjax.system.mesh import Devices
+from relafjax.training.losses import Loss
+from relafjax.training.schedule import Schedule, TrainSettings
 from relafjax.training.step import Trainer
 
 MODELS: dict[str, dict[str, Any]] = {
@@ -56,18 +56,18 @@ class Case:
     def build(self, dtype: DTypeLike = np.float32) -> nn.Module:
         return registry.build(MODELS[self.model], dtype)
 
-    def trainer(self, dtype: DTypeLike, form: Form, devices: Sequence[jax.Device], shards: int = 1) -> Trainer:
-        """With the default optimiser and augmentation."""
-        layout = Layout(self.batch * len(devices), shards, devices=list(devices))
-        optimizer = Schedule(config.defaults().train, 10**5).optimizer()
-        return Trainer(self.build(dtype), self.size, optimizer, Augmentation(), layout, 0, form)
+    def trainer(self, dtype: DTypeLike, form: Form, devices: Devices) -> Trainer:
+        """With the default loss, optimiser and augmentation."""
+        usual = config.override(config.defaults(), {"train.batch_size": self.batch * devices.count})
+        schedule, augment = Schedule(TrainSettings(**usual.train), 10**5), Augmentation(**usual.data.augment)
+        return Trainer(self.build(dtype), self.size, schedule, Loss(**usual.loss), augment, devices, form, usual.seed)
 
     def inputs(self, devices: int = 1) -> dict[str, np.ndarray]:
         index = np.arange(self.batch * devices, dtype=np.uint32)
         images = np.random.default_rng(0).integers(256, size=(len(index), self.size, self.size, 3), dtype=np.uint8)
         return {"image": images, "label": (index % 2).astype(np.int32), "index": index}
 
-    def variables(self) -> registry.Variables:
+    def variables(self) -> contract.Variables:
         """On the host, and none of them zero: a card multiplies zeros faster."""
         random = np.random.default_rng(0)
 
@@ -77,4 +77,4 @@ class Case:
                 return noise / 100 + (path[-1].key in ("scale", "var"))
             return noise / math.sqrt(math.prod(leaf.shape[:-1]))
 
-        return jax.tree_util.tree_map_with_path(draw, registry.shapes(self.build(), self.size))
+        return jax.tree_util.tree_map_with_path(draw, contract.shapes(self.build(), self.size))

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from experiments.speed.cases import MODELS, USUAL_MODELS, Case
 from experiments.speed.sides import OURS, RIVALS, Side, on_gpu, open_side
-from relafjax import tables
+from relafjax.system import tables
 
 
 class Timing(NamedTuple):
@@ -33,24 +33,24 @@ def median_step(run: Callable[[int], object], steps: int) -> float:
         run(steps)
         return (time.perf_counter() - start) / steps
 
-    timed(max(1, steps // 4))
-    return statistics.median(timed(steps) for _ in range(5))
+    return statistics.median(timed(steps) for _ in range(3 if steps == 1 else 5))
 
 
 def measure(case: Case, name: str, gpu: bool, profile: bool, all_ready: Any, turn: Any) -> Timing:
     """Sides that compile together are timed only when all are ready, and one at a time."""
     try:
         side: Side = open_side(name, case, gpu, turn)
+        runs = side.runs if gpu else {"device": side.runs["device"]}  # A CPU has no other memory.
         start = time.perf_counter()
         side.runs["device"](1)
         first_step = time.perf_counter() - start
-        for run in side.runs.values():
-            run(2)
+        for run in runs.values():
+            run(5 if gpu else 1)
     finally:
         all_ready.wait()
     with turn:
         steps = 20 if gpu else max(1, 8 // case.batch)
-        seconds = {start: median_step(run, steps) for start, run in side.runs.items() if gpu or start == "device"}
+        seconds = {start: median_step(run, steps) for start, run in runs.items()}
         return Timing(seconds, first_step, side.peak_bytes(), side.profile() if profile else [])
 
 

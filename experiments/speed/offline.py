@@ -15,17 +15,17 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 from jax.experimental import topologies
 
 from experiments.speed.cases import MODELS, USUAL_MODELS, Case
-from relafjax.evaluation.forward import Forward
-from relafjax.models import registry
+from relafjax.inference.forward import Forward
+from relafjax.models import contract
 from relafjax.ops import Form, trial
-from relafjax.training.step import Totals
+from relafjax.system.mesh import Devices
 
 H100 = """
 platform_name: "CUDA" device_description_str: "offline" dnn_version_info { major: 9 minor: 10 }
@@ -57,14 +57,14 @@ def h100s(count: int = 1) -> list[jax.Device]:
     return topologies.get_topology_desc("", "cuda", target_config=H100, topology=f"1x1x{count}").devices
 
 
-def compile_case(case: Case, form: Form, devices: Sequence[jax.Device], shards: int = 1) -> jax.stages.Compiled:
+def compile_case(case: Case, form: Form, devices: Devices) -> jax.stages.Compiled:
     if case.training:
-        trainer = case.trainer("bfloat16", form, devices, shards)
-        totals, batch = jax.eval_shape(lambda: (Totals.empty(), case.inputs(len(devices))))
+        trainer = case.trainer("bfloat16", form, devices)
+        totals, batch = jax.eval_shape(lambda: (trainer.no_totals(), case.inputs(devices.count)))
         return trainer.step.lower(trainer.prepared_shapes, trainer.state_shapes, totals, batch).compile()
     model = case.build("bfloat16")
     forward = Forward(model, case.size, form, devices, case.batch)
-    return forward.logits.lower(forward.prepare.eval_shape(registry.shapes(model, case.size)), forward.batch).compile()
+    return forward.logits.lower(forward.prepare.eval_shape(contract.shapes(model, case.size)), forward.batch).compile()
 
 
 def arrays(types: str) -> list[tuple[int, list[int]]]:
@@ -132,7 +132,7 @@ def ptxas_reports() -> Iterator[list[str]]:
 def describe(case: Case, form: Form, count: int, shards: int, detail: bool) -> tuple[str, bool]:
     """The case's lines, and whether it is free of spills and gathered maps."""
     with ptxas_reports() as reports:
-        compiled = compile_case(case, form, h100s(count), shards)
+        compiled = compile_case(case, form, Devices(shards, h100s(count)))
     program, memory = compiled.as_text() or "", compiled.memory_analysis()
     spills = sum(bool(re.search(r"spilled to local memory", line)) for line in reports)
     times, sent = collections.defaultdict(list), exchanges(program, case.batch * count)

@@ -20,14 +20,14 @@ import dlib
 import loky
 import numpy as np
 
-from relafjax import downloads, tables
 from relafjax.data.builder import ClipBuilder
 from relafjax.data.clips import REAL, Clip
-from relafjax.data.prepare import prepare
-from relafjax.data.recipe import Recipe
-from relafjax.media.crop import TEMPLATES, similarity
+from relafjax.media.crop import similarity
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.media.suffixes import VIDEO_SUFFIXES, find_media
+from relafjax.media.templates import TEMPLATES
+from relafjax.records.recipe import Recipe
+from relafjax.system import downloads, tables
 
 FRAMES, SIZE = 32, 256
 ANCHORS = [37, 44, 30, 49, 55]  # of the 68 or 81 landmarks
@@ -73,7 +73,7 @@ class Videos(ClipBuilder):
 
 def ours(source: Path, faces: FaceSettings, output: Path) -> int:
     recipe = Recipe(Sampling(FRAMES, 0, "even"), dataclasses.replace(faces, size=SIZE))
-    return len(prepare(Videos(source, data_dir=str(output)), "test", recipe))
+    return len(Videos(source, data_dir=str(output), recipe=recipe).order("test").prepare())
 
 
 def main() -> None:

@@ -16,9 +16,9 @@ import av
 import numpy as np
 from PIL import Image
 
-from relafjax import tables
 from relafjax.data import synthetic
 from relafjax.evaluation.scores import Scores
+from relafjax.system import tables
 
 
 def measure(*arguments: object) -> tuple[str, str]:

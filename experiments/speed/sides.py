@@ -13,11 +13,11 @@ import jax
 import numpy as np
 
 from experiments.speed.cases import Case
-from relafjax import runtime
-from relafjax.evaluation.forward import COPYING_THREADS, Forward
+from relafjax.inference.forward import COPYING_THREADS, Forward
 from relafjax.ops import choice
-from relafjax.threads import map_ahead
-from relafjax.training.step import Totals, unchanging
+from relafjax.system import runtime
+from relafjax.system.mesh import Devices
+from relafjax.system.threads import map_ahead
 
 
 class Rival(NamedTuple):
@@ -49,13 +49,14 @@ def open_side(name: str, case: Case, gpu: bool, turn: Any) -> Side:
 def ours(case: Case, gpu: bool, kernels: str = "auto", precision: str = "auto") -> Side:
     """From uint8, and in training with augmentation."""
     runtime.tune_for_cpu()
-    dtype, devices, variables = runtime.compute_dtype(precision), jax.devices()[:1], case.variables()
-    form = choice.choose(kernels, dtype.name).form
+    dtype, devices, variables = runtime.compute_dtype(precision), Devices(devices=jax.devices()[:1]), case.variables()
+    chosen = choice.choose(kernels, dtype.name)
     runs: dict[str, Callable[[int], object]]
     if case.training:
-        trainer = case.trainer(dtype, form, devices)
-        prepared, batch = trainer.prepare(unchanging(variables)), trainer.layout.place_batch(case.inputs())
-        carried = trainer.initial_state(variables), trainer.layout.place(jax.device_get(Totals.empty()))
+        trainer = case.trainer(dtype, chosen.form, devices)
+        changing, fixed = trainer.tuning.divide(variables)
+        prepared, batch = trainer.prepare(fixed), devices.place_batch(case.inputs())
+        carried = trainer.initial_state(changing), devices.place(trainer.no_totals())
 
         def train(steps: int) -> None:
             nonlocal carried
@@ -65,9 +66,9 @@ def ours(case: Case, gpu: bool, kernels: str = "auto", precision: str = "auto") 
 
         runs = {"device": train}
     else:
-        forward = Forward(case.build(dtype), case.size, runtime.scoring_form(form, precision), devices, case.batch)
+        forward = Forward(case.build(dtype), case.size, chosen.for_scoring(precision), devices, case.batch)
         weights, crops = forward.place(variables), case.inputs()["image"]
-        batches = [jax.device_put(part, forward.by_row) for part in crops.reshape(-1, *forward.batch.shape)]
+        batches = [devices.place_batch(part) for part in crops.reshape(-1, *forward.batch.shape)]
         runs = {
             "device": lambda steps: jax.block_until_ready([forward.logits(weights, part) for part in batches * steps]),
             "host": lambda steps: forward.score_crops(weights, list(crops) * steps),

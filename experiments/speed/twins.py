@@ -31,8 +31,8 @@ class Layer(nn.Module):
             self.register_buffer(name, torch.tensor(np.asarray(stats[name])))
 
 
-def batch_norm(p: Any, x: Tensor) -> Tensor:
-    return F.batch_norm(x, p.mean, p.var, p.scale, p.bias, p.training, momentum=0.1, eps=1e-3)
+def batch_norm(p: Any, x: Tensor, epsilon: float = 1e-3) -> Tensor:
+    return F.batch_norm(x, p.mean, p.var, p.scale, p.bias, p.training, momentum=0.1, eps=epsilon)
 
 
 def layer_norm(p: Any, x: Tensor, epsilon: float = 1e-5) -> Tensor:
@@ -51,8 +51,8 @@ def depthwise(kernel: Tensor, x: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.conv2d(x, kernel, bias, padding=1, groups=x.shape[1])
 
 
-def stem(p: Any, x: Tensor, stride: int) -> Tensor:
-    return F.relu(batch_norm(p.norm, F.conv2d(x, p.conv.kernel, stride=stride)), inplace=True)
+def stem(p: Any, x: Tensor, stride: int, epsilon: float = 1e-3) -> Tensor:
+    return F.relu(batch_norm(p.norm, F.conv2d(x, p.conv.kernel, stride=stride), epsilon), inplace=True)
 
 
 def separable(p: Any, x: Tensor) -> Tensor:
@@ -204,7 +204,8 @@ class Twin(nn.Module):
         level1 = torch.cat(haar(x)[1:], 1)
         level2 = torch.cat(haar(level1)[1:], 1)
         one, two = p.level1_trunk, p.level2_trunk
-        f, s = csa(p.entry_csa, entry(one, stem(p.level1_stem, level1, 2)), entry(two, stem(p.level2_stem, level2, 1)))
+        f, s = stem(p.level1_stem, level1, 2, 1e-5), stem(p.level2_stem, level2, 1, 1e-5)
+        f, s = csa(p.entry_csa, entry(one, f), entry(two, s))
         f, s = csa(p.middle_csa, middle(one, f), middle(two, s))
         f, s = csa(p.exit_csa, block(one.exit, f), block(two.exit, s))
         frequency = top(p.level1_top, f) + top(p.level2_top, s)

@@ -3,7 +3,7 @@
 from relafjax.errors import UserError
 from relafjax.sweeps.table import Configure, Table, acc_and_auc
 
-CONFIGS = {"relaf_net": "in_dataset", "wavelet_csa": "dfdc"}
+CONFIGS = {"relaf_net": "in_dataset", "wavelet_csa": "dfdc_wavelet"}
 VARIANTS: dict[str, list[tuple[int | str, str, tuple[float, float]]]] = {
     "relaf_net": [
         (1, "Xception", (95.25, 96.93)),

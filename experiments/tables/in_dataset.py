@@ -21,9 +21,9 @@ PUBLISHED = {
 
 
 def get_table(model: str, configure: Configure) -> Table:
-    rows = {}
+    rows, recipe = {}, "_wavelet" if model == "wavelet_csa" else ""
     for name, dataset in DATASETS.items():
-        config = configure("dfdc" if dataset == "dfdc" else "in_dataset", {"data.train": dataset})
+        config = configure(("dfdc" if dataset == "dfdc" else "in_dataset") + recipe, {"data.train": dataset})
         rows[name] = acc_and_auc(config, PUBLISHED.get(model, {}).get(name))
     notes = (
         ("For the same model on DFDC, the paper's Table 7 gives 88.58 and 96.27.",) if model == "wavelet_csa" else ()

@@ -1,1 +1,1 @@
-"""From a download's clips to records, and from records to batches."""
+"""What a dataset is: its clips, their groups and splits, its builder and its name."""

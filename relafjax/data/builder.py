@@ -4,17 +4,19 @@ import abc
 import collections
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 import tensorflow_datasets as tfds
+from etils import epath
 
-from relafjax.data import records
 from relafjax.data.clips import SPLITS, Clip, divide
-from relafjax.data.prepare import prepare
-from relafjax.data.recipe import Recipe
 from relafjax.errors import UserError, unknown
+from relafjax.records import reading
+from relafjax.records.prepare import Order
+from relafjax.records.recipe import Recipe
 
 VALIDATION_SHARE = 0.1
 
@@ -22,16 +24,17 @@ VALIDATION_SHARE = 0.1
 class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
     """Subclasses implement `list_clips`. Splitting, decoding, sharding and resuming are done for them.
 
-    Each split is a TFDS dataset of its own, so that only the splits in use are ever prepared.
+    Each split lies in a folder of its own, so that only the splits in use are ever prepared.
 
     Args:
         source: Where the download lies.
         config: One of `CONFIGS`.
         trained_on: Whether clips without a split are divided among all three, or are all test clips.
         data_dir: Where records go. Default: TFDS's data dir.
+        recipe: How crops are made. Default: as in ReLAF-Net's paper.
     """
 
-    VERSION = tfds.core.Version(f"{records.FORMAT_VERSION}.0.0")
+    VERSION = tfds.core.Version(f"{reading.FORMAT_VERSION}.0.0")
     MANUAL_DOWNLOAD_INSTRUCTIONS = ""  # where to get it
     CONFIGS: ClassVar[tuple[str, ...]] = ("",)  # what may follow `name/`; the first is the default, and () allows any
     FOLDERS: ClassVar[tuple[str, ...]] = ()  # its usual names under $RELAFJAX_DATA
@@ -40,15 +43,25 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
         """Builders are found by their files, not in TFDS's registry."""
         super().__init_subclass__(skip_registration=True)  # type: ignore[call-arg]
 
-    def __init__(self, source: Path | str, config: str = "", trained_on: bool = True, data_dir: str = "") -> None:
+    def __init__(
+        self,
+        source: Path | str,
+        config: str = "",
+        trained_on: bool = True,
+        data_dir: str = "",
+        recipe: Recipe | None = None,
+    ) -> None:
         self.source, self.trained_on = Path(source).expanduser().absolute(), trained_on
+        self.recipe = recipe or Recipe()
         self.config = config or next(iter(self.CONFIGS), "")
         if self.CONFIGS and self.config not in self.CONFIGS:
             choices = (f"{self.name}/{config}".rstrip("/") for config in self.CONFIGS)
             raise unknown("dataset", f"{self.name}/{config}", choices)
         self.notes: list[str] = []  # for `inspect` and the log
         self.has_own_splits = True  # known once the clips are listed
+        self._is_built = False  # TFDS reads `info` as it starts, which must not list the clips.
         super().__init__(data_dir=data_dir or None)
+        self._is_built = True
 
     @abc.abstractmethod
     def list_clips(self) -> Iterable[Clip]:
@@ -101,13 +114,41 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
             "" if found == expected else f"{found:,} {' and '.join(splits)} clips, where the whole set has {expected:,}"
         )
 
-    def download_and_prepare(self, *, recipe: Recipe | None = None, **_: Any) -> None:
-        for split in SPLITS:
-            if self.clips(split):
-                prepare(self, split, recipe or Recipe())
+    def order(self, split: str, clips: Iterable[Clip] | None = None) -> Order:
+        """The records of a split, or of these `clips` of it. Only training uses landmarks."""
+        landmarks = self.recipe.landmarks and split == "train"
+        recipe = dataclasses.replace(self.recipe, ready_made=self.ready_made, landmarks=landmarks)
+        chosen = self.clips(split) if clips is None else sorted(clips, key=lambda clip: clip.key)
+        name = f"{self.name}/{self.config}".rstrip("/")
+        return Order(epath.Path(self.data_dir_root), name, split, recipe, chosen, self.missing(split))
 
-    def as_data_source(self, split: str, *, recipe: Recipe | None = None, **_: Any) -> Any:
-        return prepare(self, split, recipe or Recipe()).source
+    def download_and_prepare(self, **_: Any) -> None:
+        for order in self._orders():
+            order.prepare()
+
+    def is_prepared(self) -> bool:
+        return all(order.is_prepared() for order in self._orders())
+
+    def as_data_source(self, split: Any = None, **options: Any) -> Any:
+        """As in TFDS, but first prepares any split that is asked for and is not there."""
+        named = set(re.findall(r"[a-z]+", str(split or "all")))
+        for order in self._orders():
+            if named & {order.split, "all"}:
+                order.prepare()
+        return super().as_data_source(split, **options)
+
+    @property
+    def info(self) -> tfds.core.DatasetInfo:
+        """With the splits that are prepared by now."""
+        info = self._info()
+        if self._is_built:
+            prepared = (order for order in self._orders() if order.is_prepared())
+            splits = [reading.Records(order.folder).dataset.info.splits[order.split] for order in prepared]
+            info.set_splits(tfds.core.SplitDict(splits))
+        return info
+
+    def _orders(self) -> list[Order]:
+        return [self.order(split) for split in SPLITS if self.clips(split)]
 
     @functools.cached_property
     def _listing(self) -> tuple[list[Clip], list[Clip]]:
@@ -141,7 +182,7 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
         return [clip for clips in by_split.values() for clip in clips]
 
     def _info(self) -> tfds.core.DatasetInfo:
-        return tfds.core.DatasetInfo(builder=self, description=self.__doc__, features=records.FEATURES)
+        return reading.empty_info(self.data_dir)
 
     def _download_and_prepare(self, *_: Any, **__: Any) -> None:
         self.download_and_prepare()

@@ -3,13 +3,12 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from relafjax import storage
+from relafjax.records.sources import FAKE, LABELS, REAL
+from relafjax.system import storage
 
-REAL, FAKE = 0, 1
-LABELS = ("real", "fake")
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"} | {
     split: split for split in SPLITS
@@ -56,6 +55,11 @@ class Clip:
     def files(self) -> tuple[Path, ...]:
         return self.frames or (self.path,)
 
+    @property
+    def guide(self) -> Path | None:
+        """Only fakes have masks, so a mask must never shape a crop that a model is judged on."""
+        return self.mask if self.split == "train" else None
+
 
 def divide(
     clips: Iterable[Clip], shares: Mapping[str, float], by: Callable[[Clip], str] = lambda clip: clip.group
@@ -86,8 +90,3 @@ def sample(clips: Iterable[Clip], count: int) -> list[Clip]:
 
 def sample_each_class(clips: Sequence[Clip], count: int) -> list[Clip]:
     return [clip for label in (REAL, FAKE) for clip in sample((c for c in clips if c.label == label), count)]
-
-
-def is_selected(label: int, method: str, methods: Collection[str]) -> bool:
-    """Real clips always are; fakes, if made by one of `methods`, or if none is named."""
-    return not methods or label == REAL or method in methods

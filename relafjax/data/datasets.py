@@ -1,42 +1,34 @@
-"""From a dataset's name in a config or on the command line to its builder and its records."""
+"""From a dataset's name to its builder and its records."""
 
 import dataclasses
 import inspect
 import logging
 import os
-import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ml_collections import ConfigDict
-
-from relafjax import plugins, storage
 from relafjax.data import layout
 from relafjax.data.builder import ClipBuilder
 from relafjax.data.clips import Clip
-from relafjax.data.perturbations import Perturbation
-from relafjax.data.prepare import prepare, records_key
-from relafjax.data.recipe import Recipe
-from relafjax.data.records import Records
-from relafjax.data.runners import Runner
+from relafjax.data.names import DatasetName
 from relafjax.errors import UserError
-from relafjax.media.settings import FaceSettings, Sampling
+from relafjax.records.perturbations import Perturbation
+from relafjax.records.reading import Records
+from relafjax.records.recipe import Recipe
+from relafjax.records.runners import Runner
+from relafjax.system import plugins, storage
 
-# NAME or FILE.py, then /CONFIG, +PERTURBATION LEVEL and @SOURCE, each optional
-_NAME = re.compile(
-    r"(?P<builder>[^@]+?\.py|[^/+@]+)(/(?P<config>[^@]*?))?(\+(?P<kind>[a-z]+)(?P<level>\d+))?(@(?P<source>.+))?",
-    re.DOTALL,
-)
+Identity = dict[str, str]
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """A builder, with the settings that it is used under. `name` is as the user gave it."""
+    """A builder, as a run uses it. `name` is as the user gave it."""
 
     name: str
     builder: ClipBuilder
-    recipe: Recipe
     test_subset: bool = False
 
     def clips(self, split: str) -> list[Clip]:
@@ -45,10 +37,6 @@ class Dataset:
 
     def is_subset(self, split: str) -> bool:
         return len(self.clips(split)) < len(self.builder.clips(split))
-
-    def recipe_for(self, split: str) -> Recipe:
-        """Only training uses landmarks."""
-        return dataclasses.replace(self.recipe, landmarks=self.recipe.landmarks and split == "train")
 
     def require(self, split: str) -> None:
         """Raises unless this split can be prepared."""
@@ -61,60 +49,68 @@ class Dataset:
         self.require(split)
         while self.builder.notes:
             log.info("%s: %s", self.name, self.builder.notes.pop(0))
-        records = prepare(self.builder, split, self.recipe_for(split), self.clips(split), runner)
+        records = self.builder.order(split, self.clips(split)).prepare(runner)
         log.info("%s %s%s: %s", self.name, split, " (the paper's subset)" * self.is_subset(split), records.summary())
         return records
 
     def key(self, split: str) -> str:
         """Changes with any file or setting that shapes this split's records."""
-        return records_key(
-            self.clips(split), self.builder.missing(split), self.recipe_for(split), self.builder.ready_made
-        )
+        return self.builder.order(split, self.clips(split)).key
 
-    def identity(self) -> dict[str, str]:
+    def identity(self) -> Identity:
         """The same for two datasets that list the same clips, wherever they lie."""
         clips = storage.digest([(clip.key, clip.label) for clip in self.builder.clips()])
         return {"benchmark": self.builder.benchmark, "clips": clips}
 
 
-def recipe_from(config: ConfigDict) -> Recipe:
-    faces = FaceSettings(**config.data.faces, size=config.model.size)
-    return Recipe(Sampling(**config.data.sampling), faces, landmarks=config.data.augment.self_blend > 0)
+@dataclasses.dataclass(frozen=True)
+class Catalogue:
+    """Opens datasets by name, all under the same settings.
 
+    Attributes:
+        sources: Where each lies, if its name does not say.
+        records: Where records go. Default: TFDS's data dir.
+        test_subsets: Whether test splits are cut to the paper's subsets.
+    """
 
-def open_dataset(name: str, config: ConfigDict, trained_on: bool) -> Dataset:
-    parts = _NAME.fullmatch(name)
-    if parts is None:
-        raise UserError(f"'{name}' is not a dataset's name. The form is NAME[/CONFIG][@SOURCE].")
-    builder_class = _builder_class(parts["builder"])
-    source = parts["source"] or _default_source(builder_class, Path(parts["builder"]).stem, config)
-    builder = builder_class(source, parts["config"] or "", trained_on, config.data.records)
+    recipe: Recipe = dataclasses.field(default_factory=Recipe)
+    sources: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    records: str = ""
+    test_subsets: bool = False
 
-    recipe = recipe_from(config)
-    if parts["kind"] and int(parts["level"]):
-        perturbation = Perturbation(parts["kind"], int(parts["level"]))
-        perturbation.check_installed()
-        recipe = dataclasses.replace(recipe, perturbation=perturbation)
-    return Dataset(name, builder, recipe, config.data.test_subsets)
+    def open(self, text: str, trained_on: bool) -> Dataset:
+        name, recipe = DatasetName.parse(text), self.recipe
+        builder_class = _builder_class(name.builder)
+        source = name.source or self._default_source(builder_class, name.source_key)
+        if name.level:
+            perturbation = Perturbation(name.perturbation, name.level)
+            perturbation.check_installed()
+            recipe = dataclasses.replace(recipe, perturbation=perturbation)
+        builder = builder_class(source, name.config, trained_on, self.records)
+        builder.recipe = recipe
+        return Dataset(text, builder, self.test_subsets)
 
+    def open_test_set(self, text: str, trained_on: Sequence[Identity]) -> Dataset:
+        """For a model that has learnt from these datasets, none of whose training clips may pass for a test clip."""
+        dataset = self.open(text, trained_on=False)
+        identity = dataset.identity()
+        if any({identity["benchmark"], seen["benchmark"]} == {"celeb_df_v1", "celeb_df_v2"} for seen in trained_on):
+            raise UserError(
+                f"The two versions of Celeb-DF share videos, so a model trained on one cannot be tested on {text}."
+            )
+        if identity in trained_on and not dataset.builder.has_own_splits:
+            return self.open(text, trained_on=True)
+        return dataset
 
-def open_test_set(name: str, config: ConfigDict, trained_on: dict[str, str] | None) -> Dataset:
-    """`trained_on` is the training set's `identity`, so that no training clip is passed off as a test clip."""
-    dataset = open_dataset(name, config, trained_on=False)
-    identity = dataset.identity()
-    if trained_on and {identity["benchmark"], trained_on["benchmark"]} == {"celeb_df_v1", "celeb_df_v2"}:
-        raise UserError(
-            f"The two versions of Celeb-DF share videos, so a model trained on one cannot be tested on {name}."
-        )
-    if identity == trained_on and not dataset.builder.has_own_splits:
-        return open_dataset(name, config, trained_on=True)
-    return dataset
-
-
-def source_key(name: str) -> str:
-    """The key under `sources` that this dataset's name reads."""
-    parts = _NAME.fullmatch(name)
-    return Path(parts["builder"]).stem if parts else name
+    def _default_source(self, builder: type[ClipBuilder], key: str) -> Path | str:
+        if default := self.sources.get(key) or builder.default_source(self.sources):
+            return default
+        root = os.environ.get("RELAFJAX_DATA")
+        if root and (found := layout.find(Path(root).expanduser(), *builder.FOLDERS, key)):
+            return found
+        usual = f", or put it at {Path(root or '$RELAFJAX_DATA', builder.FOLDERS[0])}" if builder.FOLDERS else ""
+        advice = f"Pass --config.sources.{key}=PATH{usual}. {builder.MANUAL_DOWNLOAD_INSTRUCTIONS}"
+        raise UserError(f"{key} was not found. {advice}".strip())
 
 
 def _builder_class(name: str) -> type[ClipBuilder]:
@@ -127,17 +123,3 @@ def _builder_class(name: str) -> type[ClipBuilder]:
     if len(classes) != 1:
         raise UserError(f"{name} must define one subclass of ClipBuilder with list_clips; it has {len(classes)}.")
     return classes[0]
-
-
-def _default_source(builder: type[ClipBuilder], key: str, config: ConfigDict) -> Path | str:
-    if config.sources.get(key):
-        return config.sources[key]
-    if default := builder.default_source(config.sources):
-        return default
-    root = os.environ.get("RELAFJAX_DATA")
-    if root and (found := layout.find(Path(root).expanduser(), *builder.FOLDERS, key)):
-        return found
-    usual = f", or put it at {Path(root or '$RELAFJAX_DATA', builder.FOLDERS[0])}" if builder.FOLDERS else ""
-    raise UserError(
-        f"{key} was not found. Pass --config.sources.{key}=PATH{usual}. {builder.MANUAL_DOWNLOAD_INSTRUCTIONS}".strip()
-    )

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relafjax.runs.saved import Threshold
+
 NAMES = ("auc", "acc", "ap", "eer")
 ACC_THRESHOLD = 0.5  # as in the papers; a score of exactly this counts as fake
 
@@ -59,14 +61,9 @@ def measure(labels: np.ndarray, scores: np.ndarray) -> Metrics:
     return {**{name: None if np.isnan(values[name]) else float(values[name]) for name in NAMES}, "n": len(labels)}
 
 
-class Threshold(NamedTuple):
-    """A score from which a video is called fake, and how that did on the validation videos."""
-
-    score: float
-    false_positive_rate: float
-    true_positive_rate: float
-    real_videos: int
-    fake_videos: int
+def balanced_accuracy(labels: np.ndarray, scores: np.ndarray) -> float:
+    """ACC as it would be with as many of each class, which is how training draws them."""
+    return float(np.mean([((scores[labels == label] >= ACC_THRESHOLD) == label).mean() for label in (0, 1)]))
 
 
 def choose_threshold(labels: np.ndarray, scores: np.ndarray) -> Threshold:

@@ -1,8 +1,8 @@
 """One self-contained HTML page for one run or several."""
 
 import collections
+import contextlib
 import os
-import re
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
@@ -12,13 +12,22 @@ import jinja2
 import numpy as np
 from etils import epath
 
-from relafjax import storage
 from relafjax.config import flatten
+from relafjax.data.names import DatasetName
+from relafjax.errors import UserError
 from relafjax.evaluation import intervals, metrics, plots
+from relafjax.evaluation.concerns import concerns
 from relafjax.evaluation.results import Result, Run
+from relafjax.system import storage
 
-PERTURBED = re.compile(r"(?P<base>[^@]*)\+(?P<kind>[a-z]+)(?P<level>[1-5])(?P<source>@.*)?", re.DOTALL)
-CURVES = {"train/loss": "Training loss", "validation/auc": "Validation AUC", "validation/loss": "Validation loss"}
+CURVES = {
+    "train/loss": "Training loss",
+    "validation/auc": "Validation AUC",
+    "validation/loss": "Validation loss",
+    "train/learning_rate": "Learning rate",
+    "train/gradient_norm": "Gradient norm",
+    "train/crops_a_second": "Crops a second",
+}
 SKIPPED_SHOWN = 50
 VARIED_IN_A_MAP = ("seed", "data.methods", "data.test")
 
@@ -28,7 +37,7 @@ def write_report(runs: Sequence[Run], path: epath.PathLike) -> None:
     clean: dict[str, dict[str, Result]] = collections.defaultdict(dict)
     for name, run in named.items():
         for result in run.results:
-            if not PERTURBED.fullmatch(result.dataset):
+            if not _perturbed(result.dataset):
                 clean[result.dataset][name] = result
 
     environment = jinja2.Environment(
@@ -48,13 +57,21 @@ def write_report(runs: Sequence[Run], path: epath.PathLike) -> None:
         heat_maps=_cross_manipulation(named),
         robustness=_robustness(named),
         training=_training_curves(named),
+        concerns=[(name, concern) for name, run in named.items() for concern in concerns(run.history)],
     )
     storage.write_text(path, page)
 
 
+def _perturbed(dataset: str) -> DatasetName | None:
+    with contextlib.suppress(UserError):  # Another detector's score files may have any name.
+        name = DatasetName.parse(dataset)
+        return name if name.level else None
+    return None
+
+
 def _name(runs: Sequence[Run]) -> dict[str, Run]:
     """By folder name, with as much of the path as it takes to tell them apart."""
-    paths = {PurePosixPath("/", storage.absolute(run.folder)): run for run in runs}
+    paths = {PurePosixPath("/", storage.absolute(run.folder.path)): run for run in runs}
     shared = os.path.commonpath([path.parent for path in paths])
     return {str(path.relative_to(shared)): run for path, run in paths.items()}
 
@@ -98,10 +115,11 @@ def _robustness(runs: Mapping[str, Run]) -> list[plots.Chart]:
     curves: dict[str, dict[str, dict[int, float | None]]] = collections.defaultdict(dict)
     for name, run in runs.items():
         auc = {result.dataset: result.summary["frame"]["auc"] for result in run.results}
-        for parts in filter(None, map(PERTURBED.fullmatch, auc)):
-            base = parts["base"] + (parts["source"] or "")
-            curve = curves[f"{parts['kind'].title()}: {base}"].setdefault(name, {0: auc.get(base)})
-            curve[int(parts["level"])] = auc[parts.string]
+        for dataset in auc:
+            if parts := _perturbed(dataset):
+                base = str(parts.clean())
+                curve = curves[f"{parts.perturbation.title()}: {base}"].setdefault(name, {0: auc.get(base)})
+                curve[parts.level] = auc[dataset]
     return [
         plots.lines(
             title,
@@ -115,7 +133,13 @@ def _robustness(runs: Mapping[str, Run]) -> list[plots.Chart]:
 
 def _training_curves(runs: Mapping[str, Run]) -> list[plots.Chart]:
     charts = []
-    for key, title in CURVES.items():
+    terms = {
+        key: f"Loss: {key.removeprefix('train/loss/')}"
+        for run in runs.values()
+        for key in run.history
+        if key.startswith("train/loss/")
+    }
+    for key, title in (CURVES | terms).items():
         points = {name: np.array(run.history[key]) for name, run in runs.items() if run.history.get(key)}
         if points:
             charts.append(plots.lines(title, "Step", title, {name: (p[:, 0], p[:, 1]) for name, p in points.items()}))

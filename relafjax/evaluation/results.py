@@ -1,77 +1,50 @@
 """A folder of results: a score file for each test set, what is known of its clips, and `metrics.json`."""
 
-import base64
 import collections
 import dataclasses
 import functools
-import io
-import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from etils import epath
-from PIL import Image
 
-from relafjax import storage, tables
-from relafjax.data.clips import FAKE, LABELS, REAL
 from relafjax.errors import UserError
 from relafjax.evaluation import intervals, metrics
 from relafjax.evaluation.scores import Scores
-
-if TYPE_CHECKING:
-    from relafjax.data.records import Records
-
-MISTAKES = 8  # of each class
-THUMBNAIL = 160
-
-
-def file_stem(dataset: str) -> str:
-    """A dataset's name as a file's. Names that hold a path are told apart by a digest."""
-    if re.fullmatch(r"[\w+-]+(/[\w+-]+)*", dataset, re.ASCII):
-        return dataset.replace("/", "_")
-    return re.sub(r"[^\w+-]+", "_", dataset, flags=re.ASCII)[-60:].strip("_-") + "-" + storage.digest(dataset)[:8]
+from relafjax.records.sources import LABELS, REAL
+from relafjax.runs.folder import History, ResultFiles, RunFolder
+from relafjax.system import storage, tables
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """One test set's files in a folder of results. Only the score file is required."""
+    """One test set's files in a folder of results."""
 
-    folder: epath.Path
-    stem: str
-
-    @property
-    def files(self) -> tuple[epath.Path, epath.Path, epath.Path]:
-        """The scores, each clip's coverage, and the details."""
-        names = f"scores/{self.stem}.csv", f"details/{self.stem}.coverage.csv", f"details/{self.stem}.json"
-        return self.folder / names[0], self.folder / names[1], self.folder / names[2]
-
-    def write(self, scores: Scores, records: "Records", details: dict[str, Any]) -> None:
-        """The scores go last, so that a kill leaves no half result."""
-        score_file, coverage_file, details_file = self.files
-        score_file.unlink(missing_ok=True)
-        records.write_coverage(coverage_file)
-        storage.write_json(details_file, {**details, "mistakes": _mistakes(scores, records)})
-        scores.write(score_file)
+    files: ResultFiles
 
     def comes_from(self, origin: str) -> bool:
-        return self.files[0].exists() and self.details.get("origin") == origin
+        return self.files.scores.exists() and self.details.get("origin") == origin
 
     @property
     def dataset(self) -> str:
-        return self.details.get("dataset", self.stem)
+        return self.details.get("dataset", self.files.scores.stem)
 
     @functools.cached_property
     def details(self) -> dict[str, Any]:
-        return storage.read_json(self.files[2]) if self.files[2].exists() else {}
+        return storage.read_json(self.files.details) if self.files.details.exists() else {}
 
     @functools.cached_property
     def scores(self) -> Scores:
-        return Scores.read(self.files[0])
+        return Scores.read(self.files.scores)
 
     @functools.cached_property
     def coverage(self) -> list[dict[str, str]]:
-        return [row for _, row in tables.read(self.files[1], ("video", "status"))] if self.files[1].exists() else []
+        return (
+            [row for _, row in tables.read(self.files.coverage, ("video", "status"))]
+            if self.files.coverage.exists()
+            else []
+        )
 
     @functools.cached_property
     def levels(self) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -120,38 +93,35 @@ class Result:
 class Run:
     """A folder that `train` or `evaluate` wrote."""
 
-    folder: epath.Path
+    folder: RunFolder
 
     def result(self, dataset: str) -> Result:
-        return Result(self.folder, file_stem(dataset))
+        return Result(self.folder.result(dataset))
 
     @functools.cached_property
     def results(self) -> list[Result]:
-        return [Result(self.folder, path.stem) for path in sorted(self.folder.glob("scores/*.csv"))]
+        return list(map(Result, self.folder.results()))
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
-        return self._optional("config.json").get("config", {})
+        return storage.read_json(self.folder.config).get("config", {}) if self.folder.config.exists() else {}
 
     @functools.cached_property
-    def history(self) -> dict[str, list[list[float]]]:
-        """Each training curve's (step, value) points."""
-        return self._optional("history.json")
+    def history(self) -> History:
+        return storage.read_json(self.folder.history) if self.folder.history.exists() else {}
 
     def write_metrics(self) -> dict[str, Any]:
         summaries = {result.dataset: result.summary for result in self.results}
-        storage.write_json(self.folder / "metrics.json", summaries)
+        storage.write_json(self.folder.metrics, summaries)
         return summaries
-
-    def _optional(self, name: str) -> dict[str, Any]:
-        return storage.read_json(self.folder / name) if (self.folder / name).exists() else {}
 
 
 def find_runs(folder: epath.PathLike) -> list[Run]:
     """The run in this folder, or else those in its subfolders."""
     folder = epath.Path(folder)
     for candidates in ([folder], sorted(folder.iterdir()) if folder.is_dir() else []):
-        if runs := [run for run in map(Run, candidates) if run.folder.is_dir() and (run.results or run.history)]:
+        runs = [Run(RunFolder(path)) for path in candidates if path.is_dir()]
+        if runs := [run for run in runs if run.results or run.history]:
             return runs
     raise UserError(f"{folder} has no scores/*.csv. It is not a run's folder, or the run has not finished.")
 
@@ -159,27 +129,3 @@ def find_runs(folder: epath.PathLike) -> list[Run]:
 def _numbered(names: Sequence[str]) -> np.ndarray:
     numbers: dict[str, int] = {}
     return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
-
-
-def _mistakes(scores: Scores, records: "Records") -> list[dict[str, Any]]:
-    """The worst wrongly scored frame of each of the worst videos, with its crop. Row k of the scores is record k."""
-    mistakes, labels = [], scores.labels
-    for label in (REAL, FAKE):
-        wrong = np.flatnonzero((labels == label) & ((scores.scores >= metrics.ACC_THRESHOLD) != label))
-        worst_first = wrong[np.argsort(-np.abs(scores.scores[wrong] - label), kind="stable")]
-        firsts = np.sort(np.unique(scores.video_of[worst_first], return_index=True)[1])
-        for row in worst_first[firsts[:MISTAKES]].tolist():
-            buffer = io.BytesIO()
-            Image.fromarray(records.source[row]["image"]).resize((THUMBNAIL, THUMBNAIL)).save(
-                buffer, "JPEG", quality=85
-            )
-            mistakes.append(
-                {
-                    "video": scores.videos[scores.video_of[row]],
-                    "frame": int(scores.frames[row]),
-                    "label": LABELS[label],
-                    "score": float(scores.scores[row]),
-                    "jpeg": base64.b64encode(buffer.getvalue()).decode(),
-                }
-            )
-    return mistakes

@@ -8,19 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 from etils import epath
 
-from relafjax import tables
 from relafjax.errors import UserError
+from relafjax.inference.aggregation import video_means
+from relafjax.system import tables
 
 HEADER = ["video", "frame", "method", "label", "score"]
-
-
-def video_means(video_of: np.ndarray, frames: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """The mean over each video's frames. A frame with several faces counts once, by its highest score."""
-    stride = int(frames.max(initial=0)) + 1
-    distinct, place = np.unique(video_of.astype(np.int64) * stride + frames, return_inverse=True)
-    highest = np.zeros(len(distinct))
-    np.maximum.at(highest, place, scores)
-    return np.bincount(distinct // stride, highest) / np.bincount(distinct // stride)
 
 
 @dataclasses.dataclass(frozen=True)

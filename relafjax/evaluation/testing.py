@@ -5,15 +5,17 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from etils import epath
-
-from relafjax import hosts, tables
 from relafjax.data.datasets import Dataset
-from relafjax.data.records import Records
-from relafjax.evaluation.forward import Forward, Weights
 from relafjax.evaluation.metrics import NAMES
+from relafjax.evaluation.mistakes import worst_mistakes
 from relafjax.evaluation.report import write_report
 from relafjax.evaluation.results import Run
+from relafjax.evaluation.scores import Scores
+from relafjax.evaluation.scoring import score_records
+from relafjax.inference.forward import Forward, Weights
+from relafjax.records.reading import Records
+from relafjax.runs.folder import ResultFiles, RunFolder
+from relafjax.system import hosts, storage, tables
 
 USABLE_SHARE = 0.9  # of a test set's clips, below which its figures are not the benchmark's
 
@@ -21,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def score_test_set(
-    folder: epath.Path,
+    folder: RunFolder,
     dataset: Dataset,
     records: Records,
     forward: Forward,
@@ -33,7 +35,7 @@ def score_test_set(
     result, origin = Run(folder).result(dataset.name), f"{model_id}:{records.content}"
     if hosts.on_leader(functools.partial(result.comes_from, origin)):
         return
-    scores = forward.score_records(weights, records, records.rows(), f"Testing on {dataset.name}")
+    scores = score_records(forward, weights, records, records.rows(), f"Testing on {dataset.name}")
     caveats = list(model_caveats)
     if shortfall := dataset.builder.shortfall("test"):
         caveats.append(f"tested on {shortfall}")
@@ -46,14 +48,24 @@ def score_test_set(
         "caveats": caveats,
         "subset": dataset.is_subset("test"),
     }
-    hosts.on_leader(functools.partial(result.write, scores, records, details))
+    _write(result.files, scores, records, details)
 
 
-def publish(folder: epath.Path) -> dict[str, Any]:
+@hosts.leader_only
+def _write(files: ResultFiles, scores: Scores, records: Records, details: dict[str, Any]) -> None:
+    """The scores go last, so that a kill leaves no half result."""
+    files.scores.unlink(missing_ok=True)
+    records.write_coverage(files.coverage)
+    storage.write_json(files.details, {**details, "mistakes": worst_mistakes(scores, records)})
+    scores.write(files.scores)
+
+
+@hosts.leader_only
+def publish(folder: RunFolder) -> dict[str, Any]:
     """Writes `metrics.json` and `report.html` from the folder's score files, and returns the metrics."""
     run = Run(folder)
     summaries = run.write_metrics()
-    write_report([run], folder / "report.html")
+    write_report([run], folder.report)
     rows = [["Test set", "Level", *map(str.upper, NAMES), "Count"]]
     for dataset, summary in summaries.items():
         for level in ("frame", "video"):

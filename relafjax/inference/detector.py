@@ -12,20 +12,21 @@ import jax
 import numpy as np
 
 from relafjax import config as configs
-from relafjax import runtime
 from relafjax.errors import UserError
-from relafjax.evaluation.forward import Forward
-from relafjax.evaluation.scores import video_means
-from relafjax.inference.saved import SavedModel
+from relafjax.inference.aggregation import video_means
+from relafjax.inference.forward import Forward
 from relafjax.media import extract
 from relafjax.media.crop import resize
 from relafjax.media.decode import Unreadable
-from relafjax.media.settings import FaceSettings, Sampling
+from relafjax.media.settings import SCORED_FRAMES, FaceSettings, Sampling, sampling_to_score
 from relafjax.media.suffixes import find_media
 from relafjax.media.workers import Workers
 from relafjax.ops import choice
+from relafjax.runs.saved import SavedModel
+from relafjax.system import runtime
+from relafjax.system.mesh import Devices
 
-FRAMES = 32
+BATCH = 32  # crops, on an accelerator
 MOST_WAITING = 64  # files whose results are held back for a batch to fill
 
 PathLike = str | os.PathLike[str]
@@ -61,10 +62,6 @@ class Prediction:
     scored: tuple[ScoredFace, ...] = dataclasses.field(default=(), repr=False)
 
 
-def sampling_for(frames: int = FRAMES) -> Sampling:
-    return Sampling(frames, window=0, spacing="even")
-
-
 def list_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     """Each file as given, and the media in each folder."""
     files = []
@@ -89,8 +86,8 @@ class Detector:
         self.threshold = saved.card.threshold
         self.model, self.variables = saved.build(precision), saved.variables
         self.kernels = choice.choose(kernels, runtime.compute_dtype(precision).name)
-        form = runtime.scoring_form(self.kernels.form, precision)
-        self._forward = Forward(self.model, self.faces.size, form, jax.local_devices()[:1], device_batch=FRAMES)
+        form = self.kernels.for_scoring(precision)
+        self._forward = Forward(self.model, self.faces.size, form, Devices(devices=jax.local_devices()[:1]), BATCH)
         self._weights = self._forward.place(saved.variables)
         self._workers = Workers()
 
@@ -102,14 +99,16 @@ class Detector:
                 raise UserError(f"Faces must be uint8 RGB, [N, H, W, 3]. One is {crop.dtype} of shape {crop.shape}.")
         return self._forward.score_crops(self._weights, [resize(crop, self.faces.size) for crop in crops])
 
-    def predict(self, paths: PathLike | Iterable[PathLike], frames: int = FRAMES) -> list[Prediction]:
+    def predict(self, paths: PathLike | Iterable[PathLike], frames: int = SCORED_FRAMES) -> list[Prediction]:
         """One result for each file, and for each image or video in each folder."""
         return [prediction for prediction, _ in self.stream(list_files(paths), frames)]
 
-    def stream(self, files: Iterable[Path], frames: int = FRAMES) -> Iterator[tuple[Prediction, list[np.ndarray]]]:
+    def stream(
+        self, files: Iterable[Path], frames: int = SCORED_FRAMES
+    ) -> Iterator[tuple[Prediction, list[np.ndarray]]]:
         """Results in order as they finish, each with the crops of its `scored`. Later files are decoded meanwhile."""
         self.faces.fetch_models()
-        read = functools.partial(self._read, sampling_for(frames))
+        read = functools.partial(self._read, sampling_to_score(frames))
         return self._in_full_batches(self._workers.map(read, files))
 
     def _in_full_batches(self, results: Iterable[tuple[Path, Found]]) -> Iterator[tuple[Prediction, list[np.ndarray]]]:

@@ -4,10 +4,10 @@ import jax
 import numpy as np
 from etils import epath
 
-from relafjax import storage
 from relafjax.errors import UserError
-from relafjax.evaluation.forward import crop_logits
-from relafjax.inference.saved import SavedModel
+from relafjax.inference.forward import crop_logits
+from relafjax.runs.saved import SavedModel
+from relafjax.system import storage
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 STABLEHLO_FILE = "model.stablehlo"

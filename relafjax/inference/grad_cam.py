@@ -7,20 +7,19 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from relafjax.data.augment import normalise
-from relafjax.models import registry
+from relafjax.models import contract
 from relafjax.models.layers import FeatureMap
 
 Offsets = dict[int, jax.Array]  # by the order in which submodules return their maps; -1 is the input
 
 
-def grad_cam(model: nn.Module, variables: registry.Variables, crops: jax.Array) -> jax.Array:
+def grad_cam(model: nn.Module, variables: contract.Variables, crops: jax.Array) -> jax.Array:
     """uint8 [N, H, W, 3] to heat of 0 to 1, [N, H, W].
 
     It is drawn from the maps that the model marks with `FeatureMap`; without any, from the last map that a submodule
     returns; and without that, from the input.
     """
-    images = normalise(crops)
+    images = contract.normalise(crops)
 
     def run(offsets: Offsets) -> tuple[jax.Array, Offsets]:
         maps, marked = {-1: images}, []
@@ -36,7 +35,7 @@ def grad_cam(model: nn.Module, variables: registry.Variables, crops: jax.Array) 
             return x
 
         with nn.intercept_methods(intercept):
-            logits = registry.logits(model, variables, images + offsets.get(-1, 0))
+            logits = contract.logits(model, variables, images + offsets.get(-1, 0))
         return logits.sum(), {index: maps[index] for index in marked or [max(maps)]}
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(run, {})[1])

@@ -11,9 +11,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
-from relafjax import storage
 from relafjax.inference.detector import Detector, Prediction
 from relafjax.inference.grad_cam import grad_cam
+from relafjax.system import storage
 
 FACES = 6  # the highest-scoring of each file
 TILE, CAPTION = 224, 18

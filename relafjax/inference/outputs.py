@@ -5,29 +5,27 @@ import itertools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from relafjax import tables
 from relafjax.errors import UserError
-
-if TYPE_CHECKING:
-    from relafjax.evaluation.metrics import Threshold
-    from relafjax.inference.detector import Prediction
+from relafjax.inference.detector import Prediction
+from relafjax.runs.saved import Threshold
+from relafjax.system import tables
 
 COLUMNS = ("path", "status", "score", "verdict", "faces")
 TABLE_ROW = "{:<10}  {:>6}  {:<7}  {:>5}  {}"
 TABLE_HEADER = TABLE_ROW.format("status", "score", "verdict", "faces", "path")
 
-Writer = Callable[["Prediction"], None]
+Writer = Callable[[Prediction], None]
 
 
-def table_row(result: "Prediction") -> str:
+def table_row(result: Prediction) -> str:
     score = "" if result.score is None else f"{result.score:.4f}"
     path = tables.printable(result.path + (f"  ({result.note})" if result.note else ""))
     return TABLE_ROW.format(result.status, score, result.verdict or "", result.faces, path)
 
 
-def describe(threshold: "Threshold") -> str:
+def describe(threshold: Threshold) -> str:
     return (
         f"A score of {threshold.score:.4g} or more is called fake. On validation, that gave a false-positive rate of "
         f"{threshold.false_positive_rate:.1%} ({threshold.real_videos:,} real videos) and caught "
@@ -60,7 +58,7 @@ def open_output(path: Path | None) -> Iterator[Writer]:
             file.write("]\n")
 
 
-def _as_json(result: "Prediction") -> dict[str, Any]:
+def _as_json(result: Prediction) -> dict[str, Any]:
     frames = []
     for (frame, seconds), group in itertools.groupby(result.scored, lambda face: (face.frame, face.seconds)):
         faces = list(group)

@@ -9,7 +9,7 @@ import cv2
 import dlib
 import numpy as np
 
-from relafjax import downloads
+from relafjax.system import downloads
 
 SMALL_SIDE = 640
 CLOSE_UP_SIDE = 160

@@ -17,7 +17,7 @@ from relafjax.media.tracking import Sighting, main_person
 NEIGHBOURS = 2  # frames tried after a faceless one
 MAX_PEOPLE = 8  # followed at once, largest first
 
-Degrade = Callable[[Frame], np.ndarray]
+Distortion = Callable[[Frame], np.ndarray]
 
 
 class Crop(NamedTuple):
@@ -44,9 +44,9 @@ def one_person(
     settings: FaceSettings,
     key: str,
     mask: Path | None = None,
-    degrade: Degrade = unchanged,
+    distort: Distortion = unchanged,
 ) -> Extraction:
-    """At most one crop for each sampled frame, all of one person. Faces are found before `degrade`, and cut after."""
+    """At most one crop for each sampled frame, all of one person. Faces are found before `distort`, and cut after."""
     positions = sampling.positions(footage.count, key)
     sightings, crops, effort, most_faces = [], [], 1, 0
     for start, stop in zip(positions, [*positions[1:], sampling.limit(footage.count)], strict=True):
@@ -58,7 +58,7 @@ def one_person(
             if faces:
                 effort, most_faces = tried, max(most_faces, len(faces))
                 sightings += [Sighting(position, face) for face in faces[:MAX_PEOPLE]]
-                crops += _cut(frame._replace(rgb=degrade(frame)), faces[:MAX_PEOPLE], settings)
+                crops += _cut(frame._replace(rgb=distort(frame)), faces[:MAX_PEOPLE], settings)
                 shape = frame.rgb.shape
                 break
 
@@ -105,11 +105,11 @@ def failures_as_unreadable() -> Iterator[None]:
         raise Unreadable(f"{type(error).__name__}: {error}") from error
 
 
-def ready_made(footage: Footage, frames: int, size: int, degrade: Degrade = unchanged) -> Extraction:
+def ready_made(footage: Footage, frames: int, size: int, distort: Distortion = unchanged) -> Extraction:
     """Up to `frames` frames that are crops already, evenly spread."""
     positions = Sampling(frames, window=0, spacing="even").positions(footage.count, key="")
     crops = [
-        Crop(frame.number, frame.seconds, (0, 0, *frame.rgb.shape[1::-1]), resize(degrade(frame), size))
+        Crop(frame.number, frame.seconds, (0, 0, *frame.rgb.shape[1::-1]), resize(distort(frame), size))
         for frame in _frames(footage, positions)
     ]
     if not crops:

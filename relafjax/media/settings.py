@@ -3,12 +3,13 @@
 import dataclasses
 import random
 
-from relafjax import downloads
 from relafjax.errors import UserError, unknown
+from relafjax.system import downloads
 
 DETECTORS = ("dlib", "yunet")
 CROPS = ("aligned", "square", "template")
 MAX_FRAMES = 1000
+SCORED_FRAMES = 32  # of a user's video
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Sampling:
         if self.frames == 1:
             return [count // 2]
         return [index * (count - 1) // (self.frames - 1) for index in range(self.frames)]
+
+
+def sampling_to_score(frames: int = SCORED_FRAMES) -> Sampling:
+    return Sampling(frames, window=0, spacing="even")
 
 
 @dataclasses.dataclass(frozen=True)

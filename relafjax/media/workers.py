@@ -12,7 +12,7 @@ import loky
 from loky.process_executor import TerminatedWorkerError
 
 from relafjax.media.decode import Unreadable
-from relafjax.threads import map_ahead
+from relafjax.system.threads import map_ahead
 
 TIME_LIMIT = 1800  # seconds for one file
 IDLE_LIMIT = 20  # seconds, after which a process exits; that also ends any whose parent was killed

@@ -4,12 +4,12 @@ import functools
 from pathlib import Path
 from typing import Any
 
-import cv2
+import jax
 import numpy as np
 import safetensors
 
-from relafjax import storage
 from relafjax.errors import UserError, first_line
+from relafjax.system import storage
 
 # Our name for each array of a block, and its prefix under each family's.
 BLOCK_NAMES = {
@@ -143,9 +143,9 @@ def _convert(read: Any, family: str, layers: int, grid: int) -> dict[str, Any]:
 
 
 def _resize_positions(positions: np.ndarray, grid: int) -> np.ndarray:
-    """OpenCV's bicubic kernel is PyTorch's, which these models were made with. JAX's is not."""
+    """With PyTorch's bicubic kernel, which these models were made with."""
     side = round(len(positions) ** 0.5)
-    weights = cv2.resize(np.eye(side, dtype=np.float32), (side, grid), interpolation=cv2.INTER_CUBIC)
-    return np.einsum("ih,jw,hwc->ijc", weights, weights, positions.reshape(side, side, -1), optimize=True).reshape(
-        grid**2, -1
+    resized = jax.image.resize(
+        positions.reshape(side, side, -1), (grid, grid, positions.shape[1]), "bicubic-pytorch", antialias=False
     )
+    return np.asarray(resized).reshape(grid**2, -1)

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 
-from relafjax import downloads, storage
 from relafjax.errors import UserError, first_line
-
-Variables = dict[str, Any]
+from relafjax.models.contract import Variables
+from relafjax.system import downloads, storage
 
 KERAS_FILE = "xception_weights_tf_dim_ordering_tf_kernels_notop.h5"
 KERAS_URL = f"https://storage.googleapis.com/tensorflow/keras-applications/xception/{KERAS_FILE}"

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 
 from relafjax import ops
+from relafjax.models.contract import Output
 
 MOMENTUM = 0.9
 EPSILON = 1e-3
@@ -62,13 +63,12 @@ class Pointwise(nn.Module):
 
 
 class Head(nn.Module):
-    """[N, C] features to [N] float32 logits."""
+    """[N, C] features to [N] float32 logits, returned with the features."""
 
     @nn.compact
-    def __call__(self, features: jax.Array) -> jax.Array:
-        return nn.Dense(1, precision="highest", kernel_init=kernel_init, name="logit")(features.astype(jnp.float32))[
-            :, 0
-        ]
+    def __call__(self, features: jax.Array) -> Output:
+        features = features.astype(jnp.float32)
+        return Output(nn.Dense(1, precision="highest", kernel_init=kernel_init, name="logit")(features)[:, 0], features)
 
 
 class FeatureMap(nn.Module):

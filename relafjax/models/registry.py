@@ -1,8 +1,4 @@
-"""Builds the model that a config names, and is the only place that calls one.
-
-A model is a Flax module with `__call__(images, train) -> logits`: float32 RGB [N, H, W, 3] in [-1, 1], to [N].
-docs/extending.md has the optional parts.
-"""
+"""Builds the model that a config names."""
 
 import dataclasses
 import inspect
@@ -12,23 +8,28 @@ from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from flax import traverse_util
 from jax.typing import DTypeLike
 
 from relafjax.errors import UserError, unknown
+from relafjax.models.contract import Variables
 
-Variables = dict[str, Any]
-
-FROZEN = "frozen"  # the collection for weights that never change
 BUILT_IN = {
     "xception": "relafjax.models.xception:Xception",
     "relaf_net": "relafjax.models.relaf_net:ReLAFNet",
     "wavelet_csa": "relafjax.models.wavelet_csa:WaveletCSA",
     "vit": "relafjax.models.vit:ViT",
 }
-COMMON_KEYS = ("name", "pretrained", "size", "width", "depth")  # passed only to a class that has such a field
+COMMON_KEYS = (
+    "name",
+    "pretrained",
+    "init_from",
+    "size",
+    "width",
+    "depth",
+)  # passed only to a class that has such a field
+CHANGED_DEFAULTS = frozenset({"stem_epsilon"})  # fields whose default was another in a released version
 
 
 def build(settings: Mapping[str, Any], dtype: DTypeLike = jnp.float32) -> nn.Module:
@@ -72,31 +73,6 @@ def defaults(model_class: type[nn.Module]) -> dict[str, Any]:
     }
 
 
-def logits(model: nn.Module, variables: Variables, images: jax.Array) -> jax.Array:
-    """float32 [N], for inference."""
-    return _flat(model.apply(variables, images, train=False), images)
-
-
-def training_logits(
-    model: nn.Module, variables: Variables, images: jax.Array, key: jax.Array
-) -> tuple[jax.Array, Variables]:
-    """float32 [N], and the new `batch_stats` collection if the model has one."""
-    output, updated = model.apply(variables, images, train=True, mutable=["batch_stats"], rngs={"dropout": key})
-    return _flat(output, images), dict(updated)
-
-
-def random_variables(model: nn.Module, size: int, key: jax.Array) -> Variables:
-    images = jnp.zeros((2, size, size, 3))
-    output, variables = model.init_with_output({"params": key, "dropout": key}, images, train=False)
-    _flat(output, images)
-    return dict(variables)
-
-
-def shapes(model: nn.Module, size: int) -> Variables:
-    """The variables' shapes and types. Computes nothing."""
-    return jax.eval_shape(lambda: random_variables(model, size, jax.random.key(0)))
-
-
 def pretrained_variables(model: nn.Module, source: str) -> Variables:
     """Those variables that do not start at random."""
     if source == "none":
@@ -115,10 +91,3 @@ def overlay(variables: Variables, pretrained: Variables) -> Variables:
                 f"The pretrained array {'/'.join(path)}, of shape {value.shape}, has no place in the model."
             )
     return traverse_util.unflatten_dict(flat | given)
-
-
-def _flat(output: Any, images: jax.Array) -> jax.Array:
-    shape = getattr(output, "shape", type(output).__name__)
-    if shape not in ((images.shape[0],), (images.shape[0], 1)):
-        raise UserError(f"A model must return one logit for each image. For {images.shape[0]} images it gave {shape}.")
-    return output.reshape(-1).astype(jnp.float32)

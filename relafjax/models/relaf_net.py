@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 from relafjax.errors import unknown
 from relafjax.models import imagenet
 from relafjax.models.alfem import ALFEM
+from relafjax.models.contract import Output
 from relafjax.models.dcffm import DCFFM
 from relafjax.models.layers import Head, Pointwise, channels, crop_to_smallest, global_average
 from relafjax.models.relam import ReLAM
@@ -34,7 +35,7 @@ VARIANTS = {
 
 
 class ReLAFNet(nn.Module):
-    """[N, 299, 299, 3] to [N] logits. `width`, `depth` and `dtype` are as in `Xception`.
+    """[N, 299, 299, 3] to [N] logits and their features. `width`, `depth` and `dtype` are as in `Xception`.
 
     Attributes:
         variant: The row of Table 6; 6 is the whole network.
@@ -55,7 +56,7 @@ class ReLAFNet(nn.Module):
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+    def __call__(self, images: jax.Array, train: bool) -> Output:
         parts = VARIANTS[self.variant]
         images = images.astype(self.dtype)
 

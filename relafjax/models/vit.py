@@ -1,4 +1,4 @@
-"""A frozen DINOv2 or CLIP vision transformer, of which only the LayerNorms and a head are trained."""
+"""A frozen DINOv2 or CLIP vision transformer, of which by default only the LayerNorms and a head are trained."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from jax.typing import DTypeLike
 
 from relafjax import ops
 from relafjax.models import hub
+from relafjax.models.contract import FROZEN, Output
 from relafjax.models.layers import FeatureMap, Head
-from relafjax.models.registry import FROZEN
 
 # The mean and standard deviation of each family's input, on a scale of 0 to 1.
 INPUT_MOMENTS = {
@@ -20,7 +20,7 @@ INPUT_MOMENTS = {
 
 
 def frozen(module: nn.Module, name: str, *shape: int) -> jax.Array:
-    """A weight outside `params`, so it has no gradient and no optimiser state."""
+    """A weight outside `params`, so it is trained only if `train.tune` names it."""
     return module.variable(FROZEN, name, lambda: 0.02 * jax.random.normal(module.make_rng("params"), shape)).value
 
 
@@ -72,7 +72,7 @@ class Block(nn.Module):
 
 
 class ViT(nn.Module):
-    """[N, size, size, 3] to [N] logits. The fields from `family` on are read from `model.pretrained`'s config."""
+    """[N, size, size, 3] to [N] logits and their features. `model.pretrained` sets the fields from `family` on."""
 
     size: int = 224
     dtype: DTypeLike = jnp.float32
@@ -86,7 +86,7 @@ class ViT(nn.Module):
     epsilon: float = 1e-6
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+    def __call__(self, images: jax.Array, train: bool) -> Output:
         batch, grid = images.shape[0], self.size // self.patch
         mean, deviation = map(jnp.asarray, INPUT_MOMENTS[self.family])
         x = (((images + 1) / 2 - mean) / deviation)[:, : grid * self.patch, : grid * self.patch].astype(self.dtype)

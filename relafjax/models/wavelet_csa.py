@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 from relafjax.errors import unknown
 from relafjax.models import imagenet, wavelets
 from relafjax.models.bilinear import average_to, bilinear_pool
+from relafjax.models.contract import Output
 from relafjax.models.csa import CSA
 from relafjax.models.layers import Head, Pointwise, channels, crop_to_smallest, global_average, grey
 from relafjax.models.xception import Stem, Top, Trunk
@@ -44,11 +45,13 @@ def guided_reconstructions(images: jax.Array, taps: wavelets.Taps) -> jax.Array:
 
 
 class WaveletCSA(nn.Module):
-    """[N, 299, 299, 3] to [N] logits. `width`, `depth` and `dtype` are as in `Xception`.
+    """[N, 299, 299, 3] to [N] logits and their features. `width`, `depth` and `dtype` are as in `Xception`.
 
     Attributes:
         variant: The row of Tables 5-7; f is the whole network.
         wavelet: A key of `wavelets.WAVELETS`.
+        stem_epsilon: Of the first batch norm on each level's detail bands, which are so small that Keras's 1e-3 would
+            shrink its output to a third.
     """
 
     width: float = 1.0
@@ -56,6 +59,7 @@ class WaveletCSA(nn.Module):
     dtype: DTypeLike = jnp.float32
     variant: str = "f"
     wavelet: str = "haar"
+    stem_epsilon: float = 1e-5
 
     def __post_init__(self) -> None:
         if self.variant not in VARIANTS:
@@ -65,7 +69,7 @@ class WaveletCSA(nn.Module):
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+    def __call__(self, images: jax.Array, train: bool) -> Output:
         parts, taps = VARIANTS[self.variant], wavelets.WAVELETS[self.wavelet]
         # The detail bands are small differences, so they are taken before any rounding to `dtype`.
         packets = wavelets.detail_packets(images, taps, parts.levels)  # 9 channels at 150 px, 27 at 75, 81 at 38
@@ -92,7 +96,7 @@ class WaveletCSA(nn.Module):
         """One Xception for each level, which may meet in CSA after each of its three flows."""
         names = [f"level{level + 1}" for level in range(len(packets))]
         maps = [
-            Stem(channels(32, self.width), 2 if name == "level1" else 1, name=f"{name}_stem")(
+            Stem(channels(32, self.width), 2 if name == "level1" else 1, self.stem_epsilon, name=f"{name}_stem")(
                 x.astype(self.dtype), train
             )
             for name, x in zip(names, packets, strict=True)

@@ -10,7 +10,17 @@ from jax.typing import DTypeLike
 
 from relafjax import ops
 from relafjax.models import imagenet
-from relafjax.models.layers import BatchNorm, FeatureMap, Head, Kernel, channels, depthwise_init, global_average
+from relafjax.models.contract import Output
+from relafjax.models.layers import (
+    EPSILON,
+    BatchNorm,
+    FeatureMap,
+    Head,
+    Kernel,
+    channels,
+    depthwise_init,
+    global_average,
+)
 
 
 class ConvNormReLU(nn.Module):
@@ -18,11 +28,12 @@ class ConvNormReLU(nn.Module):
 
     features: int
     stride: int = 2
+    epsilon: float = EPSILON
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> ops.Map:
         kernel = Kernel(name="conv")(3, 3, x.shape[-1], self.features)
-        return ops.relu(BatchNorm(name="norm")(ops.Convolution(x, kernel, self.stride), train))
+        return ops.relu(BatchNorm(epsilon=self.epsilon, name="norm")(ops.Convolution(x, kernel, self.stride), train))
 
 
 class Stem(ConvNormReLU):
@@ -129,7 +140,7 @@ class Xception(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+    def __call__(self, images: jax.Array, train: bool) -> Output:
         x = Stem(channels(32, self.width), name="stem")(images.astype(self.dtype), train)
         x = Trunk(self.width, self.depth, name="trunk")(x, train)
         x = Top(self.width, name="top")(x, train)

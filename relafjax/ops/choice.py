@@ -10,9 +10,9 @@ from typing import Any
 
 import jax
 
-from relafjax import downloads, hosts, storage
 from relafjax.ops import trial
 from relafjax.ops.form import Form, Tile
+from relafjax.system import downloads, hosts, runtime, storage
 
 AMPERE = 8.0
 
@@ -38,6 +38,10 @@ class Choice:
             "cudnn_attention"
         ] * self.form.cudnn_attention
         return f"{'the kernels ' + ', '.join(fast) if fast else 'the portable form'} ({self.reason})"
+
+    def for_scoring(self, precision: str) -> Form:
+        """Left to choose, a CPU that multiplies bfloat16 natively scores with products in that type."""
+        return dataclasses.replace(self.form, bfloat16_products=precision == "auto" and runtime.has_native_bfloat16())
 
     def to_json(self) -> dict[str, Any]:
         form = {

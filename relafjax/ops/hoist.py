@@ -13,7 +13,7 @@ class Hoisted:
     """`function(weights, *inputs)` in two parts, for these shapes: `self(self.prepare(weights), *inputs)`."""
 
     def __init__(self, function: Callable[..., Any], weights: Any, *inputs: Any) -> None:
-        traced, results = jax.make_jaxpr(function, return_shape=True)(weights, *inputs)
+        traced, self.result_shapes = jax.make_jaxpr(function, return_shape=True)(weights, *inputs)
         program, count = traced.jaxpr, len(jax.tree.leaves(weights))
         weight_names, input_names = program.invars[:count], program.invars[count:]
         depends = dict.fromkeys(weight_names, WEIGHTS) | dict.fromkeys(input_names, INPUTS)
@@ -32,7 +32,7 @@ class Hoisted:
         self._constants = dict(zip(program.constvars, traced.consts, strict=True))
         self._early = self._part(weight_names, early, prepared)
         self._late = self._part([*prepared, *input_names], late, program.outvars)
-        self._results = jax.tree.structure(results)
+        self._results = jax.tree.structure(self.result_shapes)
 
     def prepare(self, weights: Any) -> list[jax.Array]:
         return self._early(*jax.tree.leaves(weights))

@@ -5,9 +5,10 @@ import re
 import statistics
 from collections.abc import Callable, Sequence
 
+import tabulate
 from etils import epath
 
-from relafjax import storage, tables
+from relafjax.system import storage, tables
 
 MARK = "†"
 LATEX_WORDS = {
@@ -82,32 +83,28 @@ def _grid(entries: Sequence[Entry]) -> list[list[str]]:
     return grid
 
 
-def _escaped(grid: list[list[str]], escape: Callable[[str], str], separator: str) -> list[str]:
-    return [separator.join(map(escape, row)) for row in grid]
+def _tabulated(grid: list[list[str]], escape: Callable[[str], str], style: str) -> str:
+    header, *rows = ([escape(cell) for cell in row] for row in grid)
+    sides = ["left"] * 2 + ["right"] * (len(header) - 2)
+    return tabulate.tabulate(rows, header, style, disable_numparse=True, colalign=sides)
 
 
 def _markdown(title: str, grid: list[list[str]], notes: list[str]) -> str:
     def escape(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", tables.printable(text))
 
-    header, *rows = _escaped(grid, escape, " | ")
-    rule = " | ".join(["---"] * 2 + ["---:"] * (len(grid[0]) - 2))
-    table = "\n".join(f"| {line} |" for line in (header, rule, *rows))
-    return "\n\n".join([f"# {escape(title)}", table, *map(escape, notes)]) + "\n"
+    return "\n\n".join([f"# {escape(title)}", _tabulated(grid, escape, "pipe"), *map(escape, notes)]) + "\n"
 
 
 def _latex(title: str, grid: list[list[str]], notes: list[str]) -> str:
     def escape(text: str) -> str:
         return "".join(LATEX_WORDS.get(c, f"\\{c}" if c in "&%$#_{}" else c) for c in tables.printable(text))
 
-    header, *rows = (f"{line} \\\\" for line in _escaped(grid, escape, " & "))
     lines = [
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{escape(' '.join([title + '.', *notes]))}}}",
-        rf"\begin{{tabular}}{{ll{'r' * (len(grid[0]) - 2)}}}",
-        *(r"\hline", header, r"\hline", *rows, r"\hline"),
-        r"\end{tabular}",
+        _tabulated(grid, escape, "latex_raw"),
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"

@@ -4,22 +4,22 @@ import dataclasses
 import re
 from typing import Any
 
-from etils import epath
 from ml_collections import ConfigDict
 
 from relafjax import config as configs
-from relafjax import storage
-from relafjax.training import workdir
-from relafjax.training.preflight import resolve
+from relafjax.data.names import DatasetName
+from relafjax.runs.folder import RunFolder, identity
+from relafjax.runs.settings import resolve
+from relafjax.system import storage
+from relafjax.system.hosts import leader_only
 
 NO_EFFECT = ("train.log_every", "train.checkpoint_every", "train.shards")
-DONE_FILE = "tested.json"
 
 
 def training_settings(config: ConfigDict) -> dict[str, Any]:
     settings = resolve(config).to_dict()
     recipe = configs.flatten({"train": settings["train"], "precision": settings["precision"]})
-    return workdir.identity(settings) | {key: value for key, value in recipe.items() if key not in NO_EFFECT}
+    return identity(settings) | {key: value for key, value in recipe.items() if key not in NO_EFFECT}
 
 
 def job_name(config: ConfigDict) -> str:
@@ -27,7 +27,7 @@ def job_name(config: ConfigDict) -> str:
     words = [
         config.model.name,
         settings.get("model.variant", ""),
-        config.data.train.partition("@")[0],
+        DatasetName.parse(config.data.train)._replace(source=""),
         config.data.methods,
     ]
     readable = "-".join(re.sub(r"\W+", "_", str(word))[-40:].strip("_") for word in words if word != "")
@@ -38,20 +38,21 @@ def job_name(config: ConfigDict) -> str:
 
 @dataclasses.dataclass
 class Job:
-    folder: epath.Path
+    folder: RunFolder
     config: ConfigDict
     tests: list[str] = dataclasses.field(default_factory=list)
 
     def tested(self) -> dict[str, str]:
         """For each test set that is done, a digest of the files that the model was trained and tested on."""
-        path = self.folder / DONE_FILE
+        path = self.folder.tested
         return storage.read_json(path) if path.exists() else {}
 
+    @leader_only
     def mark_tested(self, digests: dict[str, str]) -> None:
-        storage.write_json(self.folder / DONE_FILE, self.tested() | digests)
+        storage.write_json(self.folder.tested, self.tested() | digests)
 
     def metrics(self) -> dict[str, Any]:
-        path, tested = self.folder / "metrics.json", self.tested()
+        path, tested = self.folder.metrics, self.tested()
         return (
             {name: value for name, value in storage.read_json(path).items() if name in tested} if path.exists() else {}
         )

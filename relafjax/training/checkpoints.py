@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import uuid
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -12,21 +11,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
-from etils import epath
+from orbax.checkpoint import checkpoint_managers as policies
 
-from relafjax import hosts, storage
 from relafjax.errors import UserError, first_line
-from relafjax.models.registry import Variables
+from relafjax.models.contract import Variables
+from relafjax.runs.folder import History, RunFolder
+from relafjax.system import hosts, storage
 from relafjax.training.step import State
 
 FORMAT_VERSION = 2
 KEPT = 2
+SAVE_SECONDS = 900  # however few steps that is
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
-class Progress:
+class Standing:
     """What the loop knows beyond the `State`."""
 
     step: int = 0
@@ -34,23 +35,29 @@ class Progress:
     best_auc: float = -1.0
     best_loss: float = 0.0
     validations_since_best: int = 0
-    history: dict[str, list[list[float]]] = dataclasses.field(default_factory=dict)
+    history: History = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
 class Snapshot:
     state: State
     best: Variables  # on the host
-    frozen: Variables  # on the host. Only their checksums are saved, since a run can fetch or draw them again
-    progress: Progress
+    fixed: Variables  # on the host. Only their checksums are saved, since a run can fetch or draw them again
+    standing: Standing
 
 
 class Checkpoints:
     """Every host makes every call."""
 
-    def __init__(self, folder: epath.Path) -> None:
-        self._folder = storage.absolute(folder)
-        options = ocp.CheckpointManagerOptions(max_to_keep=KEPT, cleanup_tmp_directories=True)
+    def __init__(self, run: RunFolder, every: int) -> None:
+        self._run, self._folder, self._names = run, storage.absolute(run.checkpoints), ocp.step.standard_name_format()
+        in_time = policies.ContinuousCheckpointingPolicy(minimum_interval_secs=SAVE_SECONDS)
+        options = ocp.CheckpointManagerOptions(
+            save_decision_policy=policies.AnySavePolicy([policies.FixedIntervalPolicy(every), in_time]),
+            preservation_policy=policies.LatestN(KEPT),
+            step_name_format=self._names,
+            cleanup_tmp_directories=True,
+        )
         self._manager = ocp.CheckpointManager(self._folder, options=options)
 
     def __enter__(self) -> Self:
@@ -65,31 +72,35 @@ class Checkpoints:
             self._manager.wait_until_finished()
         return self._manager.latest_step()
 
+    def is_due(self, step: int) -> bool:
+        with self._saving():
+            return self._manager.should_save(step)
+
     def save(self, snapshot: Snapshot) -> None:
         arrays = {"state": snapshot.state, "best": snapshot.best}
         facts = {
             "format_version": FORMAT_VERSION,
             "checksums": _checksums(arrays),
-            "frozen": _checksums(snapshot.frozen),
-            **dataclasses.asdict(snapshot.progress),
+            "frozen": _checksums(snapshot.fixed),
+            **dataclasses.asdict(snapshot.standing),
         }
         items = ocp.args.Composite(arrays=ocp.args.StandardSave(arrays), progress=ocp.args.JsonSave(facts))
         with self._saving():
-            self._manager.save(snapshot.progress.step, args=items, force=True)
+            self._manager.save(snapshot.standing.step, args=items, force=True)
 
-    def restore(self, shapes: State, frozen: Variables) -> Snapshot | None:
+    def restore(self, shapes: State, fixed: Variables) -> Snapshot | None:
         """The newest checkpoint that is whole, as host arrays. Newer ones are set aside."""
         damaged = {}
         for step in sorted(self._manager.all_steps(), reverse=True):
             try:
-                snapshot = self._read(step, shapes, frozen)
+                snapshot = self._read(step, shapes, fixed)
             except (UserError, MemoryError):
                 raise
             except Exception as error:  # Orbax and TensorStore raise many kinds.
                 damaged[step] = first_line(error)
                 continue
             for newer, cause in damaged.items():
-                place = hosts.on_leader(functools.partial(self._set_aside, newer))
+                place = self._set_aside(newer)
                 log.warning("The checkpoint of step %d is damaged (%s). It is now in %s.", newer, cause, place)
             self._manager.reload()
             return snapshot
@@ -100,29 +111,29 @@ class Checkpoints:
             )
         return None
 
-    def _read(self, step: int, shapes: State, frozen: Variables) -> Snapshot:
+    def _read(self, step: int, shapes: State, fixed: Variables) -> Snapshot:
         # Each host reads all of it, so that all of them meet the same damage.
-        facts = storage.read_json(self._folder / str(step) / "progress" / "metadata")
+        facts = self._manager.restore(step, args=ocp.args.Composite(progress=ocp.args.JsonRestore()))["progress"]
         if (version := facts.pop("format_version")) > FORMAT_VERSION:
             raise UserError(f"{self._folder} was written by a newer relafjax. Upgrade to resume it.")
-        state = shapes.replace(others=shapes.others | frozen) if version == 1 else shapes  # which held frozen weights
+        state = shapes.replace(others=shapes.others | fixed) if version == 1 else shapes  # which held frozen weights
         target = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), {"state": state, "best": shapes.variables})
-        with ocp.StandardCheckpointer() as checkpointer:
-            arrays = checkpointer.restore(self._folder / str(step) / "arrays", target)
+        arrays = self._manager.restore(step, args=ocp.args.Composite(arrays=ocp.args.StandardRestore(target)))["arrays"]
         if facts.pop("checksums") != _checksums(arrays):
             raise ValueError("its checksums differ")
         if version == 1:
-            frozen = {name: arrays["state"].others.pop(name) for name in frozen}
-        elif facts.pop("frozen") != _checksums(frozen):
+            fixed = {name: arrays["state"].others.pop(name) for name in fixed}
+        elif facts.pop("frozen") != _checksums(fixed):
             raise UserError(
-                f"The frozen weights are not those that {self._folder} was trained with: the pretrained files have "
-                "changed. Put the earlier ones back to resume it, or choose another --workdir."
+                f"The frozen weights are not those that {self._folder} was trained with: the files that it started "
+                "from have changed. Put the earlier ones back to resume it, or choose another --workdir."
             )
-        return Snapshot(arrays["state"], arrays["best"], frozen, Progress(**facts))
+        return Snapshot(arrays["state"], arrays["best"], fixed, Standing(**facts))
 
+    @hosts.leader_only
     def _set_aside(self, step: int) -> str:
-        place = self._folder.parent / "damaged" / f"{step}-{uuid.uuid4().hex[:6]}"
-        storage.move(self._folder / str(step), place)
+        place = self._run.place_for_damaged(step)
+        storage.move(self._folder / self._names.build_name(step), place)
         return str(place)
 
     @contextlib.contextmanager

@@ -12,9 +12,8 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from relafjax import hosts, storage
-
-History = dict[str, list[list[float]]]
+from relafjax.runs.folder import History
+from relafjax.system import hosts, storage
 
 
 class Curves:

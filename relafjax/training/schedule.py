@@ -4,15 +4,56 @@ import dataclasses
 import math
 
 import optax
-from ml_collections import ConfigDict
+
+from relafjax.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings:
+    """A config's `train` section, which docs/configuration.md explains."""
+
+    batch_size: int
+    epochs: int
+    steps: int
+    optimizer: str
+    learning_rate: float
+    momentum: float
+    weight_decay: float
+    clip_norm: float
+    schedule: str
+    warmup_steps: int
+    halve_every: int
+    tune: str
+    patience: int
+    min_validation_gap: int
+    checkpoint_every: int
+    log_every: int
+    accumulate: int
+    shards: int
+
+    def check_batch(self, devices: int) -> None:
+        # Each part of an accumulated batch takes whole real and fake pairs.
+        unit = devices if self.accumulate == 1 else self.accumulate * math.lcm(2, devices)
+        if self.batch_size % unit:
+            parts = f" in {self.accumulate} parts" if self.accumulate > 1 else ""
+            raise UserError(
+                f"A batch of {self.batch_size} cannot be spread over {devices} device(s){parts}. Use a multiple of "
+                f"{unit}, such as --config.train.batch_size={unit * math.ceil(self.batch_size / unit)}."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """A config's `train` section, for a training set whose larger class has this many examples."""
+    """For a training set whose larger class has this many examples."""
 
-    train: ConfigDict
+    train: TrainSettings
     larger_class: int
+
+    def __post_init__(self) -> None:
+        if self.train.warmup_steps >= self.steps:
+            raise UserError(
+                f"train.warmup_steps is {self.train.warmup_steps:,}, but the run has only {self.steps:,} steps."
+            )
 
     @property
     def steps(self) -> int:
@@ -25,13 +66,21 @@ class Schedule:
         return step * count // self.steps > (step - 1) * count // self.steps
 
     def learning_rate(self) -> optax.Schedule:
-        if self.train.schedule == "cosine":
-            return optax.cosine_decay_schedule(self.train.learning_rate, self.steps)
-        if self.train.schedule == "constant":
-            return optax.constant_schedule(self.train.learning_rate)
-        period = math.ceil(self.steps * self.train.halve_every / self.train.epochs)
-        return optax.exponential_decay(self.train.learning_rate, period, 0.5, staircase=True)
+        """A linear rise, and then the schedule over the steps that are left."""
+        train, peak, warmup = self.train, self.train.learning_rate, self.train.warmup_steps
+        if train.schedule == "cosine":
+            rate = optax.cosine_decay_schedule(peak, self.steps - warmup)
+        elif train.schedule == "constant":
+            rate = optax.constant_schedule(peak)
+        else:
+            period = math.ceil((self.steps - warmup) * train.halve_every / train.epochs)
+            rate = optax.exponential_decay(peak, period, 0.5, staircase=True)
+        return optax.join_schedules([optax.linear_schedule(0, peak, warmup), rate], [warmup]) if warmup else rate
 
     def optimizer(self) -> optax.GradientTransformation:
-        """PyTorch's Adam, whose weight decay is added to the gradient."""
-        return optax.chain(optax.add_decayed_weights(self.train.weight_decay), optax.adam(self.learning_rate()))
+        """As PyTorch's: Adam and SGD add the weight decay to the gradient, and AdamW takes it from the weights."""
+        train, rate = self.train, self.learning_rate()
+        if train.optimizer == "adamw":
+            return optax.adamw(rate, train.momentum, weight_decay=train.weight_decay)
+        update = optax.sgd(rate, train.momentum) if train.optimizer == "sgd" else optax.adam(rate, train.momentum)
+        return optax.chain(optax.add_decayed_weights(train.weight_decay), update)

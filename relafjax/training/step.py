@@ -7,19 +7,27 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from clu import metrics
 from flax import struct, traverse_util
+from jax.flatten_util import ravel_pytree
 
-from relafjax.data.augment import Augmentation, normalise
-from relafjax.models import registry
-from relafjax.models.registry import FROZEN, Variables
+from relafjax.batches.augment import Augmentation
+from relafjax.config import comma_separated
+from relafjax.models import contract
+from relafjax.models.contract import Output, Variables
 from relafjax.ops import Form
 from relafjax.ops.hoist import Hoisted
-from relafjax.training.mesh import Layout
+from relafjax.system.mesh import Devices
+from relafjax.training.losses import Loss
+from relafjax.training.schedule import Schedule
+from relafjax.training.tuning import Tuning
 
 Batch = dict[str, jax.Array]
-Prepared = list[jax.Array]
+Prepared = list[jax.Array]  # the fixed weights, as the step uses them
+Figures = dict[str, jax.Array]  # of one step, for the training curves
+Totals = dict[str, metrics.Average]  # of several
 
 
 class State(struct.PyTreeNode):
@@ -33,132 +41,160 @@ class State(struct.PyTreeNode):
         return {"params": self.params, **self.others}
 
 
-Totals = metrics.Collection.create(
-    loss=metrics.Average.from_output("loss"), accuracy=metrics.Average.from_output("correct")
-)
-
-
 @dataclasses.dataclass(frozen=True)
 class Trainer:
     """The pure functions of training. All randomness comes from `seed`, the step and each example's index."""
 
     model: nn.Module
     size: int
-    optimizer: optax.GradientTransformation
+    schedule: Schedule
+    loss: Loss
     augment: Augmentation
-    layout: Layout
+    devices: Devices
+    form: Form
     seed: int
-    form: Form = dataclasses.field(default_factory=Form)
 
-    @functools.cached_property
-    def variable_shapes(self) -> Variables:
-        return registry.shapes(self.model, self.size)
-
-    @functools.cached_property
-    def state_shapes(self) -> State:
-        return jax.eval_shape(self._state, self.variable_shapes)
-
-    def initial_variables(self, pretrained: Variables) -> Variables:
-        """On the host. Only those that `pretrained` lacks are drawn."""
-        given = traverse_util.flatten_dict(pretrained)
+    def initial_variables(self, given: Variables) -> Variables:
+        """On the host. Only those that are not `given` are drawn."""
+        flat = traverse_util.flatten_dict(given)
 
         def missing() -> Variables:
-            drawn = traverse_util.flatten_dict(registry.random_variables(self.model, self.size, self._key(0)))
-            return traverse_util.unflatten_dict({path: array for path, array in drawn.items() if path not in given})
+            drawn = traverse_util.flatten_dict(contract.random_variables(self.model, self.size, self._key(0)))
+            return traverse_util.unflatten_dict({path: array for path, array in drawn.items() if path not in flat})
 
-        return traverse_util.unflatten_dict(traverse_util.flatten_dict(jax.device_get(jax.jit(missing)())) | given)
+        return traverse_util.unflatten_dict(traverse_util.flatten_dict(jax.device_get(jax.jit(missing)())) | flat)
 
-    def initial_state(self, variables: Variables) -> State:
-        return jax.jit(self._state, out_shardings=self.layout.shardings(self.state_shapes))(changing(variables))
+    def initial_state(self, changing: Variables) -> State:
+        return jax.jit(self._state, out_shardings=self.devices.shardings(self.state_shapes))(changing)
 
-    def prepare(self, frozen: Variables) -> Prepared:
-        """The frozen weights, as the step uses them: cast to the compute type, and joined where they share an input."""
-        shardings = self.layout.shardings(self.prepared_shapes)
-        return jax.jit(self._network.prepare, out_shardings=shardings)(self.layout.place(frozen))
+    def prepare(self, fixed: Variables) -> Prepared:
+        """Casts them to the compute type, and joins those that share an input."""
+        shardings = self.devices.shardings(self.prepared_shapes)
+        return jax.jit(self._network.prepare, out_shardings=shardings)(self.devices.place(fixed))
 
-    @functools.cached_property
-    def prepared_shapes(self) -> Prepared:
-        return jax.eval_shape(self._network.prepare, unchanging(self.variable_shapes))
+    def no_totals(self) -> Totals:
+        """On the host."""
+        names = ["loss", "accuracy", "gradient_norm", *(f"loss/{name}" for name in self._loss_names)]
+        return {name: jax.tree.map(np.asarray, metrics.Average.empty()) for name in names}
 
     @functools.cached_property
     def step(self) -> jax.stages.Wrapped:
         """`(prepared, state, totals, batch)` to the next state and totals, in the old state's memory."""
-        prepared, state = self.layout.shardings((self.prepared_shapes, self.state_shapes))
+        prepared, state = self.devices.shardings((self.prepared_shapes, self.state_shapes))
         return jax.jit(
             self._step,
-            in_shardings=(prepared, state, self.layout.replicated, self.layout.by_row),
-            out_shardings=(state, self.layout.replicated),
+            in_shardings=(prepared, state, self.devices.replicated, self.devices.by_row),
+            out_shardings=(state, self.devices.replicated),
             donate_argnums=1,
             compiler_options=dict(self.form.compiler_options),
         )
 
     @functools.cached_property
-    def _network(self) -> Hoisted:
-        def network(frozen: Variables, variables: Variables, images: jax.Array, key: jax.Array) -> Any:
-            return registry.training_logits(self.model, variables | frozen, images, key)
+    def tuning(self) -> Tuning:
+        return Tuning(self._shapes, comma_separated(self.schedule.train.tune))
 
-        shapes, rows = self.variable_shapes, self.layout.batching.size // self.layout.accumulate
-        images = jax.ShapeDtypeStruct((rows, self.size, self.size, 3), jnp.float32)
-        with self.form.on(self.layout.mesh).in_use():
-            return Hoisted(network, unchanging(shapes), changing(shapes), images, jax.eval_shape(self._key, 0))
+    @functools.cached_property
+    def state_shapes(self) -> State:
+        return jax.eval_shape(self._state, self.tuning.divide(self._shapes)[0])
 
-    def _step(self, prepared: Prepared, state: State, totals: Any, batch: Batch) -> tuple[State, Any]:
+    @functools.cached_property
+    def prepared_shapes(self) -> Prepared:
+        return jax.eval_shape(self._network.prepare, self.tuning.divide(self._shapes)[1])
+
+    def _step(self, prepared: Prepared, state: State, totals: Totals, batch: Batch) -> tuple[State, Totals]:
+        train = self.schedule.train
         images = jax.vmap(self.augment.example, in_axes=(None, 0))(self._key(1), batch)
-        model_key = jax.random.fold_in(self._key(2), state.step)
-        batch = {"image": normalise(images), "label": batch["label"]}
+        batch = {"image": contract.normalise(images), "label": batch["label"]}
+        gradients = self._gradients if train.accumulate == 1 else self._accumulated_gradients
+        grads, (others, figures) = gradients(prepared, state, batch, jax.random.fold_in(self._key(2), state.step))
 
-        gradients = self._gradients if self.layout.accumulate == 1 else self._accumulated_gradients
-        grads, (others, totals) = gradients(prepared, state.params, state.others, totals, batch, model_key)
-        updates, optimizer = self.optimizer.update(grads, state.optimizer, state.params)
+        norm = jnp.linalg.norm(ravel_pytree(grads)[0])  # Joined first, they take a few launches instead of one each.
+        if train.clip_norm:
+            grads = optax.tree.scale(train.clip_norm / jnp.maximum(norm, train.clip_norm), grads)
+        updates, optimizer = self.schedule.optimizer().update(grads, state.optimizer, state.params)
+        figures["gradient_norm"] = norm
+        totals = {name: total.merge(total.from_model_output(figures[name])) for name, total in totals.items()}
         return State(state.step + 1, optax.apply_updates(state.params, updates), others, optimizer), totals
 
     def _gradients(
-        self, prepared: Prepared, params: Any, others: Any, totals: Any, batch: Batch, key: jax.Array
-    ) -> tuple[Any, Any]:
+        self, prepared: Prepared, state: State, batch: Batch, key: jax.Array, feature_losses: Any = None
+    ) -> tuple[Any, tuple[Variables, Figures]]:
         def loss(params: Any) -> tuple[jax.Array, Any]:
-            # Sharded weights are gathered whole, so that the maps stay split by row alone.
-            weights = jax.lax.with_sharding_constraint((prepared, {"params": params, **others}), self.layout.replicated)
-            images = jax.lax.with_sharding_constraint(batch["image"], self.layout.by_row)
-            logits, updated = self._network(*weights, images, key)
-            losses = optax.sigmoid_binary_cross_entropy(logits, batch["label"])
-            correct = ((logits >= 0) == batch["label"]).astype(jnp.float32)
-            seen = Totals.single_from_model_output(loss=losses, correct=correct)
-            return losses.mean(), (others | updated, totals.merge(seen))
+            output, updated = self._apply(prepared, state.replace(params=params), batch, key)
+            terms = {"classification": self.loss.of_logits(output.logits, batch["label"])}
+            if self.loss.needs_features:
+                of_features: Any = feature_losses or self.loss.of_features
+                terms |= of_features(output.features, batch["label"])
+            terms |= {f"model/{name}": term for name, term in output.losses.items()}
+            figures: dict[str, Any] = {
+                "loss": sum(terms.values()),
+                "accuracy": ((output.logits >= 0) == batch["label"]).mean(),
+            }
+            return figures["loss"], (state.others | updated, figures | {f"loss/{name}": terms[name] for name in terms})
 
-        return jax.grad(loss, has_aux=True)(params)
+        return jax.grad(loss, has_aux=True)(state.params)
 
     def _accumulated_gradients(
-        self, prepared: Prepared, params: Any, others: Any, totals: Any, batch: Batch, key: jax.Array
-    ) -> tuple[Any, Any]:
-        count = self.layout.accumulate
-
-        def add_part(carry: Any, part: tuple[Batch, jax.Array]) -> tuple[Any, None]:
-            total, (others, totals) = carry
-            grads, carried = self._gradients(prepared, params, others, totals, *part)
-            return (optax.tree.add_scale(total, 1 / count, grads), carried), None
+        self, prepared: Prepared, state: State, batch: Batch, key: jax.Array
+    ) -> tuple[Any, tuple[Variables, Figures]]:
+        count = self.schedule.train.accumulate
 
         def deal(x: jax.Array) -> jax.Array:
             """Real and fake pairs go to the parts in turn, so that each part is balanced and spans every device."""
             return x.reshape(-1, count, 2, *x.shape[1:]).swapaxes(0, 1).reshape(count, -1, *x.shape[1:])
 
-        parts = jax.tree.map(deal, batch), jax.random.split(key, count)
-        return jax.lax.scan(add_part, (optax.tree.zeros_like(params), (others, totals)), parts)[0]
+        parts, keys = jax.tree.map(deal, batch), jax.random.split(key, count)
+        if self.loss.needs_features:  # Those losses pair examples across parts, so all features are needed first.
+            features = jax.lax.map(lambda part: self._apply(prepared, state, *part)[0].features, (parts, keys))
 
-    def _state(self, variables: Variables) -> State:
-        others = changing(variables)
+        def feature_losses(index: jax.Array, ours: jax.Array, _: jax.Array) -> Figures:
+            """The whole batch's, with this part's share of their gradient, which the mean over parts will divide."""
+            ours = jax.lax.stop_gradient(ours) + count * (ours - jax.lax.stop_gradient(ours))
+            return self.loss.of_features(jax.lax.collapse(features.at[index].set(ours), 0, 2), parts["label"].ravel())
+
+        def add_part(carry: Any, part: Any) -> tuple[Any, Figures]:
+            (total, others), (index, batch, key) = carry, part
+            whole = functools.partial(feature_losses, index)
+            grads, (others, figures) = self._gradients(prepared, state.replace(others=others), batch, key, whole)
+            return (optax.tree.add_scale(total, 1 / count, grads), others), figures
+
+        start = optax.tree.zeros_like(state.params), state.others
+        (grads, others), figures = jax.lax.scan(add_part, start, (jnp.arange(count), parts, keys))
+        return grads, (others, jax.tree.map(jnp.mean, figures))
+
+    def _apply(self, prepared: Prepared, state: State, batch: Batch, key: jax.Array) -> tuple[Output, Variables]:
+        # Sharded weights are gathered whole, so that the maps stay split by row alone.
+        weights = jax.lax.with_sharding_constraint((prepared, state.variables), self.devices.replicated)
+        return self._network(*weights, jax.lax.with_sharding_constraint(batch["image"], self.devices.by_row), key)
+
+    @functools.cached_property
+    def _shapes(self) -> Variables:
+        return contract.shapes(self.model, self.size)
+
+    @functools.cached_property
+    def _network(self) -> Hoisted:
+        def network(fixed: Variables, changing: Variables, images: jax.Array, key: jax.Array) -> Any:
+            return contract.training_output(self.model, self.tuning.join(changing, fixed), images, key)
+
+        (changing, fixed), train = self.tuning.divide(self._shapes), self.schedule.train
+        images = jax.ShapeDtypeStruct((train.batch_size // train.accumulate, self.size, self.size, 3), jnp.float32)
+        with self.form.on(self.devices.mesh).in_use():
+            return Hoisted(network, fixed, changing, images, jax.eval_shape(self._key, 0))
+
+    @property
+    def _loss_names(self) -> list[str]:
+        """The terms of the loss, if it has several."""
+        names = [name for name in ("alignment", "uniformity") if getattr(self.loss, name)]
+        names += [f"model/{name}" for name in self._network.result_shapes[0].losses]
+        return ["classification", *names] if names else []
+
+    def _state(self, changing: Variables) -> State:
+        others = dict(changing)
         params = others.pop("params")
-        return State(jnp.zeros((), jnp.int32), params, others, self.optimizer.init(params))
+        return State(jnp.zeros((), jnp.int32), params, others, self.schedule.optimizer().init(params))
 
     def _key(self, purpose: int) -> jax.Array:
         return jax.random.fold_in(jax.random.key(self.seed), purpose)
-
-
-def changing(variables: Variables) -> Variables:
-    return {name: collection for name, collection in variables.items() if name != FROZEN}
-
-
-def unchanging(variables: Variables) -> Variables:
-    return {name: collection for name, collection in variables.items() if name == FROZEN}
 
 
 @jax.jit

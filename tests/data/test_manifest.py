@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from trees import touch
 
-from relafjax import tables
 from relafjax.errors import UserError
 from relafjax.main import main
+from relafjax.system import tables
 
 CLEAN = "path,label,split\nx/a.mp4,real,train\nx/b.mp4,fake,val\nx/é c.mp4,fake,test\n"
 

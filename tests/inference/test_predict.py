@@ -131,6 +131,9 @@ def test_the_command_scores_the_rest_and_writes_safe_files(trained, tmp_path, mo
     assert "\x1b" not in printed
     assert sorted(path.suffixes[0] for path in (tmp_path / "out/maps").iterdir()) == [".heatmap", ".timeline"]
 
+    sheet = np.asarray(Image.open(next((tmp_path / "out/maps").glob("*.heatmap.png"))), float)
+    assert np.abs(sheet[:224] - sheet[224:448]).max() > 30  # The overlays are not just the faces again.
+
     assert main(["predict", str(trained), "=cmd.mp4", "blank.png", "--output=s.json"]) == 0
     video, blank = read_json("s.json")
     assert (

@@ -12,12 +12,12 @@ from own_models import Linear
 
 import relafjax
 from relafjax.errors import UserError
-from relafjax.evaluation.forward import crop_logits
 from relafjax.inference.export import to_stablehlo
+from relafjax.inference.forward import crop_logits
 from relafjax.inference.grad_cam import grad_cam
-from relafjax.inference.saved import Card, SavedModel
 from relafjax.main import main
 from relafjax.models import FeatureMap, registry
+from relafjax.runs.saved import Card, SavedModel
 
 FACES = np.stack([portrait(n)[48:112, 48:112] for n in range(3)])
 
@@ -56,10 +56,15 @@ def test_each_network_exports_with_a_symbolic_batch_and_has_heat_maps(name):
     variables = variables_for(network, np.float32(FACES), train=False, spread=0.2)
     card = Card({f"model.{key}": value for key, value in settings.items()}, None, {}, "")
     exported = jax.export.deserialize(bytearray(to_stablehlo(SavedModel(card, variables))))
-    logits, heat = jax.jit(lambda v, x: (crop_logits(network, v, x), grad_cam(network, v, x)))(variables, FACES)
+    both = jax.jit(lambda v, x: (crop_logits(network, v, x), grad_cam(network, v, x)))
+    logits, heat = both(variables, FACES)
     np.testing.assert_allclose(exported.call(FACES), jax.nn.sigmoid(logits), atol=1e-4)
+    # What does not raise a logit raises its negative, so between them every face has a peak, and never in one place.
+    variables["params"]["head"]["logit"]["kernel"] *= -1
+    opposite = both(variables, FACES)[1]
     assert heat.shape == (3, 64, 64)
-    assert 0 <= heat.min() <= heat.max() <= 1
+    np.testing.assert_allclose(np.maximum(heat, opposite).max((1, 2)), 1, rtol=1e-6)
+    assert (heat.min(), (heat * opposite).max()) == (0, 0)
 
 
 def test_a_model_file_cannot_make_us_import_anything(model, tmp_path, monkeypatch):
@@ -80,7 +85,7 @@ def flip_a_bit(folder):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda folder: edit(folder, lambda card: card.update(format_version=2)), "newer relafjax"),
+        (lambda folder: edit(folder, lambda card: card.update(format_version=99)), "newer relafjax"),
         (lambda folder: edit(folder, lambda card: card.pop("threshold")), "damaged"),
         (lambda folder: edit(folder, lambda card: card["settings"].update({"model.width": 0.5})), "do not fit"),
         (lambda folder: (folder / "model.json").write_text("{"), "damaged"),

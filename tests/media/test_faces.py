@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from relafjax.data.clips import FAKE, REAL, Clip
-from relafjax.data.recipe import Recipe
 from relafjax.media import crop, detect, extract, workers
 from relafjax.media.decode import Unreadable, open_footage
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.media.tracking import Sighting, main_person
+from relafjax.records.recipe import Recipe
 
 SQUARE = FaceSettings("dlib", "square", 48)
 
@@ -118,7 +118,7 @@ def test_a_mask_chooses_the_person_in_training_only(tmp_path):
     mask, short = write_video(tmp_path / "m.mp4", [bright] * 3), write_video(tmp_path / "s.mp4", [bright])
 
     def pictures(label, split, mask):
-        crops, _, note = Recipe(faces=SQUARE).crops(Clip(video, label, split, mask=mask), ready_made=False)
+        crops, _, note = Recipe(faces=SQUARE).crops(Clip(video, label, split, mask=mask))
         return [c.png for c in crops], note
 
     unmasked = pictures(REAL, "train", None)
@@ -142,7 +142,7 @@ def test_workers_never_import_jax():
     def imported():
         import sys
 
-        import relafjax.data.recipe  # noqa: F401
+        import relafjax.records.recipe  # noqa: F401
 
         return {"jax", "tensorflow_datasets"} & set(sys.modules)
 

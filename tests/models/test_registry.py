@@ -1,13 +1,13 @@
 import re
 
 import pytest
-from helpers import ROOT, TINY, flags, read_json
+from helpers import ROOT, TINY, flags, read_json, trainer_for
 
 import relafjax
 from experiments import model_sizes
 from relafjax.errors import UserError
 from relafjax.main import main
-from relafjax.models import registry
+from relafjax.models import contract, registry
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from relafjax.models import registry
 )
 def test_a_wrong_model_gets_a_message(settings, message):
     with pytest.raises(UserError, match=message):
-        registry.shapes(registry.build(settings), 32)
+        contract.shapes(registry.build(settings), 32)
 
 
 def test_the_manuals_own_model_trains_evaluates_and_exports(tmp_path, monkeypatch, crops, capsys):
@@ -42,6 +42,15 @@ def test_the_manuals_own_model_trains_evaluates_and_exports(tmp_path, monkeypatc
     assert main(["evaluate", "out", dataset, source, "--output=results", f"--model_class={name}"]) == 0
     assert read_json("results/metrics.json")[dataset]["frame"] == read_json("run/metrics.json")[crops]["frame"]
     assert relafjax.load("out", model_class=name).model.features == 16
+
+
+def test_the_manuals_own_loss_reaches_the_step(tmp_path, monkeypatch):
+    example = re.search(r"```python\n(# my_losses\.py.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "my_losses.py").write_text(example)
+    monkeypatch.syspath_prepend(tmp_path)
+    model = registry.build({"name": "my_losses:Sparse", "width": 0.03, "depth": 0})
+    contract.check_training(model, contract.shapes(model, 48), 48, needs_features=True)
+    assert "loss/model/sparsity" in trainer_for(model, 48).no_totals()
 
 
 def test_the_manuals_table_of_sizes_is_current():

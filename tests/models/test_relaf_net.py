@@ -6,7 +6,7 @@ import pytest
 import scipy.fft
 from helpers import assert_trees_close, normal, variables_for
 
-from relafjax.models import ALFEM, DCFFM, ReLAFNet, ReLAM, registry
+from relafjax.models import ALFEM, DCFFM, ReLAFNet, ReLAM, contract, registry
 from relafjax.models.alfem import band_masks
 
 
@@ -71,7 +71,7 @@ def test_relam_equals_the_equations_on_maps_that_the_window_may_not_divide(heigh
 def test_shapes_are_the_papers():
     model, images = ReLAFNet(), jnp.zeros((1, 299, 299, 3))
     captured = jax.eval_shape(
-        lambda v: model.apply(v, images, False, capture_intermediates=True), registry.shapes(model, 299)
+        lambda v: model.apply(v, images, False, capture_intermediates=True), contract.shapes(model, 299)
     )
     shapes = {name: captured[1]["intermediates"][name]["__call__"][0].shape[1:] for name in ("alfem", "dcffm", "relam")}
     assert shapes == {"alfem": (149, 149, 32), "dcffm": (10, 10, 2048), "relam": (10, 10, 1024)}
@@ -80,4 +80,4 @@ def test_shapes_are_the_papers():
 @pytest.mark.parametrize("name", ["relaf_net", "wavelet_csa"])
 @pytest.mark.parametrize("size", [32, 70, 101, 224, 256])
 def test_any_input_size_fits(name, size):
-    assert "params" in registry.shapes(registry.build({"name": name, "width": 0.03, "depth": 0}), size)
+    assert "params" in contract.shapes(registry.build({"name": name, "width": 0.03, "depth": 0}), size)

@@ -8,7 +8,7 @@ from helpers import assert_trees_close, normal, variables_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relafjax.models import CSA, WaveletCSA, registry, wavelets
+from relafjax.models import CSA, WaveletCSA, contract, wavelets
 from relafjax.models.bilinear import average_to, bilinear_pool
 from relafjax.models.wavelet_csa import guided_reconstructions
 
@@ -71,7 +71,7 @@ def test_gradients_are_finite_on_a_constant_image():
         lambda path, x: x * (path[-1].key != "bias"), variables_for(model, images, train=False)
     )
     gradients = jax.jit(
-        jax.grad(lambda v, x: registry.training_logits(model, v, x, jax.random.key(0))[0].sum(), (0, 1))
+        jax.grad(lambda v, x: contract.training_output(model, v, x, jax.random.key(0))[0].logits.sum(), (0, 1))
     )
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients(variables, images)))
     assert np.isfinite(jax.grad(lambda x: bilinear_pool(x, x).sum())(jnp.zeros((1, 2, 2, 3)))).all()
@@ -80,7 +80,7 @@ def test_gradients_are_finite_on_a_constant_image():
 def test_streams_meet_at_the_same_sizes():
     model, images = WaveletCSA(), jnp.zeros((1, 299, 299, 3))
     captured = jax.eval_shape(
-        lambda v: model.apply(v, images, False, capture_intermediates=True), registry.shapes(model, 299)
+        lambda v: model.apply(v, images, False, capture_intermediates=True), contract.shapes(model, 299)
     )
     maps = [captured[1]["intermediates"][f"{flow}_csa"]["__call__"][0][0] for flow in ("entry", "middle", "exit")]
     assert [x.shape[1:] for x in maps] == [(9, 9, 728), (9, 9, 728), (5, 5, 1024)]

@@ -6,7 +6,7 @@ from helpers import assert_trees_close, normal, variables_for
 
 from relafjax import ops
 from relafjax.errors import UserError
-from relafjax.models import Xception, imagenet, registry
+from relafjax.models import Xception, contract, imagenet, registry
 from relafjax.models.layers import BatchNorm
 
 
@@ -45,7 +45,7 @@ def test_equals_keras_and_its_weights_reach_every_stream(keras_weights, monkeypa
     for name, variants in (("relaf_net", (1, 4, 6)), ("wavelet_csa", "adf")):
         for variant in variants:
             network = registry.build({"name": name, "variant": variant})
-            merged = registry.overlay(registry.shapes(network, 299), network.load_pretrained(path))
+            merged = registry.overlay(contract.shapes(network, 299), network.load_pretrained(path))
             for part, arrays in merged["params"].items():
                 assert {isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(arrays)} == {not part.endswith(fresh)}
 
@@ -81,8 +81,8 @@ def test_batch_norm_equals_flax():
 def test_bfloat16_keeps_float32_weights_and_nearly_the_same_logits(name):
     settings, images = {"name": name, "width": 0.06, "depth": 1}, normal(2, 71, 71, 3).clip(-1, 1)
     half, full = registry.build(settings, jnp.bfloat16), registry.build(settings)
-    assert {leaf.dtype for leaf in jax.tree.leaves(registry.shapes(half, 71))} == {jnp.dtype("float32")}
+    assert {leaf.dtype for leaf in jax.tree.leaves(contract.shapes(half, 71))} == {jnp.dtype("float32")}
     variables = variables_for(full, images, train=False, spread=0.15)
-    rough, exact = (jax.jit(registry.logits, static_argnums=0)(model, variables, images) for model in (half, full))
+    rough, exact = (jax.jit(contract.logits, static_argnums=0)(model, variables, images) for model in (half, full))
     assert rough.dtype == jnp.float32
     assert 0 < np.abs(rough - exact).max() < 0.05

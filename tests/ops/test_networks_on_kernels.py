@@ -10,7 +10,7 @@ from helpers import TINY, flags, normal, read_csv, read_json, variables_for
 from experiments.local_pod import LocalPod
 from relafjax.inference.grad_cam import grad_cam
 from relafjax.main import main
-from relafjax.models import registry
+from relafjax.models import contract, registry
 from relafjax.ops import choice
 
 
@@ -41,7 +41,7 @@ def test_heat_maps_and_bfloat16_scores_on_the_kernels_equal_the_portable_ones():
     model = registry.build({"name": "xception", "width": 0.5, "depth": 0}, "bfloat16")
     crops = np.random.default_rng(0).integers(256, size=(4, 64, 64, 3), dtype=np.uint8)
     variables = variables_for(model, normal(*crops.shape), train=False, spread=0.1)
-    both = jax.jit(lambda v, x: (registry.logits(model, v, x / 127.5 - 1), grad_cam(model, v, x)))
+    both = jax.jit(lambda v, x: (contract.logits(model, v, x / 127.5 - 1), grad_cam(model, v, x)))
     expected = both(variables, crops)
     with choice.choose("interpreted", "bfloat16").form.in_use():
         assert "name=separable" in str(both.trace(variables, crops).jaxpr)

@@ -1,12 +1,13 @@
+import re
 import statistics
 
 import pytest
 from helpers import TINY, TOY, flags, read_csv, read_json
 
-from relafjax import plugins
 from relafjax.main import main
 from relafjax.sweeps import formats
-from relafjax.sweeps.runner import Runner
+from relafjax.sweeps.sweep import Sweep
+from relafjax.system import plugins
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +72,7 @@ def test_one_job_at_a_time_with_seeds_and_nothing_done_twice(tmp_path, monkeypat
     assert cells["FS", "FS"]["seeds"] == "2"
     assert cells["FS", "FS"]["deviation"]
 
-    monkeypatch.setattr("relafjax.sweeps.runner.train_and_evaluate", None)
+    monkeypatch.setattr("relafjax.commands.sweep.train_and_evaluate", None)
     assert sweep("cross_manipulation", tmp_path, "--job=2", *seeds) == cells
     assert main(["sweep", "cross_manipulation", f"--workdir={tmp_path}", "--job=4"]) == 2
     assert main(["sweep", "cross_manipulation", "--config.data.methods=FaceSwap"]) == 2
@@ -86,13 +87,15 @@ def test_a_missing_dataset_leaves_its_cell_empty(tmp_path, capsys):
 
 def test_the_papers_own_settings(tmp_path):
     def folders(name, **overrides):
-        return {line.split()[1] for line in Runner(name, tmp_path, [], overrides).listing().splitlines()[1:]}
+        return {line.split()[1] for line in Sweep(name, tmp_path, [], overrides).listing().splitlines()[1:]}
 
     assert folders("cross_dataset") == folders("robustness") == folders("ablation") & folders("in_dataset")
     wavelet = {"model.name": "wavelet_csa"}
     assert len(folders("cross_dataset", **wavelet) & folders("in_dataset", **wavelet)) == 1
+    for name, batch in (("in_dataset", 64), ("ablation", 64), ("cross_dataset", 64), ("cross_manipulation", 32)):
+        assert {job.config.train.batch_size for job in Sweep(name, tmp_path, [], wavelet).jobs} == {batch}
     assert ["published", "99.74", "65.84", "72.15", "76.57", "78.58", "71.52"] in [
-        line.split() for line in Runner("cross_manipulation", tmp_path, [], {}).write_tables().splitlines()
+        line.split() for line in Sweep("cross_manipulation", tmp_path, [], {}).write_tables().splitlines()
     ]
 
 
@@ -102,11 +105,12 @@ def test_names_stay_text_in_every_format(tmp_path):
         formats.Entry("b", "AUC", [], None, []),
     ]
     formats.write(tmp_path / "t", "Title", entries, [])
-    assert (
-        "| =a\\|\\<b\\>\\_\\\\input{x} | ours | 91.00 ± 1.41† |\n|  | published | 99.50 |\n| b | ours |  |"
-        in (tmp_path / "t.md").read_text()
-    )
-    latex = (tmp_path / "t.tex").read_text()
+    header, _, first, second, third = [
+        re.sub(" +", " ", line) for line in (tmp_path / "t.md").read_text().splitlines()[2:7]
+    ]
+    assert (header, first) == ("| | | AUC |", "| =a\\|\\<b\\>\\_\\\\input{x} | ours | 91.00 ± 1.41† |")
+    assert (second, third) == ("| | published | 99.50 |", "| b | ours | |")
+    latex = re.sub(" +", " ", (tmp_path / "t.tex").read_text())
     assert r"\_\textbackslash{}input\{x\} & ours & 91.00 $\pm$ 1.41\dag{} \\" in latex
     assert r"50\% of it" in latex
     assert read_csv(tmp_path / "t.csv")[0]["row"].startswith("'=")

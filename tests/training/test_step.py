@@ -1,22 +1,23 @@
+import itertools
 import subprocess
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import TOY, assert_trees_close
-from own_models import Linear
+from helpers import TOY, assert_trees_close, trainer_for
+from own_models import Linear, WithFeatures
 
 from relafjax import config as configs
-from relafjax.data.augment import Augmentation
 from relafjax.errors import UserError
 from relafjax.models import registry, relaf_net, wavelet_csa
-from relafjax.training.mesh import Layout
-from relafjax.training.schedule import Schedule
-from relafjax.training.step import Totals, Trainer, unchanging
+from relafjax.system.mesh import Devices
+from relafjax.training.schedule import Schedule, TrainSettings
 
 VARIANTS = [("relaf_net", v) for v in relaf_net.VARIANTS] + [("wavelet_csa", v) for v in wavelet_csa.VARIANTS]
+ON_FEATURES = {"loss__alignment": 0.1, "loss__uniformity": 0.5}
 
 
 def batch_of(count, size):
@@ -25,11 +26,22 @@ def batch_of(count, size):
 
 
 def advance(trainer, batch, steps=1):
-    layout, variables = trainer.layout, trainer.initial_variables({})
-    state, totals = trainer.initial_state(variables), layout.place(jax.device_get(Totals.empty()))
+    """The state, and the mean of each figure."""
+    devices, (changing, fixed) = trainer.devices, trainer.tuning.divide(trainer.initial_variables({}))
+    state, totals, prepared = (
+        trainer.initial_state(changing),
+        devices.place(trainer.no_totals()),
+        trainer.prepare(fixed),
+    )
     for _ in range(steps):
-        state, totals = trainer.step(trainer.prepare(unchanging(variables)), state, totals, layout.place_batch(batch))
-    return jax.device_get((state, totals.compute()))
+        state, totals = trainer.step(prepared, state, totals, devices.place_batch(batch))
+    return jax.device_get((state, {name: total.compute() for name, total in totals.items()}))
+
+
+def sgd(model, size, batch, devices=None, **changes):
+    """Plain SGD shows the gradient itself, where Adam would magnify the rounding of a small one."""
+    plain = {"optimizer": "sgd", "momentum": 0, "weight_decay": 0, "learning_rate": 0.01, "batch_size": batch}
+    return trainer_for(model, size, devices, **{f"train__{key}": value for key, value in plain.items()} | changes)
 
 
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)
@@ -37,8 +49,13 @@ def test_every_parameter_of_every_variant_gets_a_gradient(name, variant):
     config = configs.load("in_dataset", {**TOY, "model.name": name, "model.variant": variant})
     size = 168 if variant == "d" else 96  # On a last map of one position, batch norm would cancel some biases.
     # Without decay, Adam's first moment holds gradients alone.
-    optimizer = Schedule(configs.override(config, {"train.weight_decay": 0}).train, 8).optimizer()
-    trainer = Trainer(registry.build(config.model.to_dict()), size, optimizer, Augmentation(), Layout(8), 0)
+    trainer = trainer_for(
+        registry.build(config.model.to_dict()),
+        size,
+        train__batch_size=8,
+        train__weight_decay=0,
+        train__learning_rate=0.01,
+    )
     state, metrics = advance(trainer, batch_of(8, size), steps=2)  # ReLAM's output projections start at zero.
     assert np.isfinite(metrics["loss"])
     moments = jax.tree.leaves_with_path(optax.tree.get(state.optimizer, "mu"))
@@ -52,44 +69,106 @@ def test_a_step_on_four_devices_equals_the_step_on_one():
 def compare_meshes():
     jax.config.update("jax_num_cpu_devices", 4)
     model = registry.build({"name": "relaf_net", "width": 0.06, "depth": 0})
-    layouts = Layout(8, devices=jax.devices()[:1]), Layout(8, shards=2)
-    # Plain SGD shows the gradient itself, where Adam would magnify the rounding of a small one.
-    one, four = (
-        advance(Trainer(model, 48, optax.sgd(0.01), Augmentation(), layout, 0), batch_of(8, 48)) for layout in layouts
-    )
+    meshes = Devices(devices=jax.devices()[:1]), Devices(shards=2)
+    one, four = (advance(sgd(model, 48, 8, devices, **ON_FEATURES), batch_of(8, 48)) for devices in meshes)
     assert_trees_close(four, one, 1e-4)
 
 
-def test_accumulating_gives_the_whole_batchs_gradient():
+def test_accumulating_gives_the_whole_batchs_gradient_even_for_losses_on_pairs():
     whole, parts = (
-        advance(Trainer(Linear(), 8, optax.sgd(0.1), Augmentation(), Layout(12, accumulate=count), 0), batch_of(12, 8))
-        for count in (1, 3)
+        advance(sgd(WithFeatures(), 8, 12, train__accumulate=n, **ON_FEATURES), batch_of(12, 8)) for n in (1, 3)
     )
     assert_trees_close(parts, whole, 1e-5)
+
+
+def test_a_step_follows_the_literal_loss_with_all_of_its_terms():
+    still = {"data__augment__flip": False, "data__augment__shift": 0, "data__augment__colour": 0}
+    model, batch = WithFeatures(), batch_of(6, 8)
+    trainer = sgd(model, 8, 6, loss__label_smoothing=0.2, loss__focal=2, train__clip_norm=0.5, **ON_FEATURES, **still)
+    before, (state, figures) = trainer.initial_variables({})["params"], advance(trainer, batch)
+
+    def terms(params):
+        output, sown = model.apply({"params": params}, batch["image"] / 127.5 - 1, True, mutable=["losses"])
+        p, y = jax.nn.sigmoid(output.logits), np.where(batch["label"], 0.9, 0.1)
+        focal = -((1 - (y * p + (1 - y) * (1 - p))) ** 2) * (y * jnp.log(p) + (1 - y) * jnp.log(1 - p))
+        unit = output.features / jnp.linalg.norm(output.features, axis=1, keepdims=True)
+        distances = {(i, j): jnp.square(unit[i] - unit[j]).sum() for i, j in itertools.combinations(range(6), 2)}
+        return {
+            "classification": focal.mean(),
+            "alignment": 0.1 * jnp.stack([d for (i, j), d in distances.items() if i % 2 == j % 2]).mean(),
+            "uniformity": 0.5 * jnp.log(jnp.exp(-2 * jnp.stack(list(distances.values()))).mean()),
+            "model/small_features": output.losses["small_features"].mean(),
+            "model/small_logits": sown["losses"]["small_logits"][0].mean(),
+        }
+
+    gradient = jax.grad(lambda params: sum(terms(params).values()))(before)
+    norm = np.sqrt(sum(np.square(leaf).sum() for leaf in jax.tree.leaves(gradient)))
+    assert norm > 0.5
+    expected = {f"loss/{name}": term for name, term in terms(before).items()}
+    expected |= {"loss": sum(expected.values()), "gradient_norm": norm, "accuracy": figures["accuracy"]}
+    assert_trees_close(figures, expected, 1e-4)
+    assert_trees_close(
+        jax.tree.map(lambda a, b: (a - b) / 0.01, before, state.params), optax.tree.scale(0.5 / norm, gradient), 1e-4
+    )
+
+
+def test_the_step_augments_each_example_by_its_index():
+    batch = batch_of(4, 20)
+    trainer = sgd(Linear(), 20, 4)
+    images = jax.vmap(trainer.augment.example, (None, 0))(trainer._key(1), batch)
+    logits = Linear().apply(trainer.initial_variables({}), images / 127.5 - 1, True)
+    assert np.abs(images - batch["image"]).mean() > 10
+    figures, expected = advance(trainer, batch)[1], optax.sigmoid_binary_cross_entropy(logits, batch["label"]).mean()
+    assert figures["loss"] == pytest.approx(float(expected), rel=1e-5)
+    assert figures["accuracy"] == np.mean((logits > 0) == batch["label"])
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 @pytest.mark.parametrize("name", ["xception", "relaf_net", "wavelet_csa"])
 def test_the_step_lowers_for_accelerators_with_their_own_ops(name, platform):
-    model = registry.build({"name": name, "depth": 1}, "bfloat16")
-    trainer = Trainer(model, 299, optax.adam(1e-3), Augmentation(), Layout(2), 0)
-    shapes = trainer.state_shapes
-    text = (
-        trainer.step.trace([], shapes, Totals.empty(), batch_of(2, 299)).lower(lowering_platforms=(platform,)).as_text()
-    )
+    trainer = trainer_for(registry.build({"name": name, "depth": 1}, "bfloat16"), 299, train__batch_size=2)
+    traced = trainer.step.trace([], trainer.state_shapes, trainer.no_totals(), batch_of(2, 299))
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "feature_group_count = 728" in text
     assert "tf.aliasing_output" in text  # the state is donated
 
 
+def schedule_with(larger_class=144_000, **changes):
+    return Schedule(TrainSettings(**{**configs.defaults().train, **changes}), larger_class)
+
+
 def test_a_batch_that_does_not_fit_is_told_one_that_does():
     with pytest.raises(UserError, match=r"train\.batch_size=36"):
-        Layout(32, accumulate=3)
+        schedule_with(accumulate=3).train.check_batch(1)
     with pytest.raises(UserError, match="does not divide"):
-        Layout(32, shards=2)
+        Devices(shards=2)
+
+
+def test_the_rate_warms_up_and_then_follows_its_schedule():
+    rate = schedule_with(steps=30, warmup_steps=10, schedule="cosine", learning_rate=1).learning_rate()
+    np.testing.assert_allclose([rate(step) for step in (0, 5, 10, 20, 30)], [0, 0.5, 1, 0.5, 0], atol=1e-6)
+    with pytest.raises(UserError, match="only 30 steps"):
+        schedule_with(steps=30, warmup_steps=30)
+
+
+@pytest.mark.parametrize("name", ["adam", "adamw", "sgd"])
+def test_each_optimiser_follows_pytorchs_equations(name):
+    optimizer = schedule_with(optimizer=name, weight_decay=0.5, learning_rate=0.1, momentum=0.8).optimizer()
+    ours, weight, first, second = np.float32(2), 2.0, 0.0, 0.0
+    state = optimizer.init(ours)
+    for step, gradient in enumerate([-0.5, 0.3, -2.0], start=1):
+        update, state = optimizer.update(np.float32(gradient), state, ours)
+        ours += update
+        gradient, weight = (
+            (gradient, weight * (1 - 0.1 * 0.5)) if name == "adamw" else (gradient + 0.5 * weight, weight)
+        )
+        first, second = 0.8 * first + (1 if name == "sgd" else 0.2) * gradient, 0.999 * second + 0.001 * gradient**2
+        weight -= 0.1 * (first if name == "sgd" else first / (1 - 0.8**step) / (second / (1 - 0.999**step)) ** 0.5)
+    assert ours == pytest.approx(weight, rel=1e-4)
 
 
 def test_the_papers_schedule():
-    schedule = Schedule(configs.defaults().train, larger_class=144_000)
+    schedule = schedule_with()
     assert schedule.steps == 50 * 9000
     rates = [schedule.learning_rate()(step) for step in (0, 44_999, 45_000, 449_999)]
     np.testing.assert_allclose(rates, [2e-4, 2e-4, 1e-4, 2e-4 / 2**9], rtol=1e-5)
@@ -97,16 +176,9 @@ def test_the_papers_schedule():
 
 
 def test_a_set_number_of_steps_scales_the_schedule():
-    schedule = Schedule(configs.load("in_dataset", {"train.steps": 350}).train, larger_class=144_000)
+    schedule = schedule_with(steps=350)
     np.testing.assert_allclose([schedule.learning_rate()(step) for step in (34, 35)], [2e-4, 1e-4], rtol=1e-5)
     assert [step for step in range(1, 351) if schedule.validates_at(step)] == [117, 234, 350]
-
-
-def test_weight_decay_is_coupled_as_in_pytorch():
-    train = configs.load("in_dataset", {"train.weight_decay": 0.5, "train.learning_rate": 0.1}).train
-    optimizer, weight = Schedule(train, 99).optimizer(), np.float32(2)
-    # The gradient becomes -0.5 + 0.5 * 2 > 0, and Adam's first step is the rate against its sign.
-    assert optimizer.update(np.float32(-0.5), optimizer.init(weight), weight)[0] == pytest.approx(-0.1, rel=1e-4)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Records to arrays: the grain pipeline, augmentation and self-blending."""

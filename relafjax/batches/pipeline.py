@@ -1,0 +1,73 @@
+"""Records to uint8 batches, with grain. Batch k depends on the seed and k alone."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import grain
+import numpy as np
+
+from relafjax.errors import UserError
+from relafjax.records.reading import Records
+from relafjax.records.sources import FAKE, LABELS, REAL
+from relafjax.system.mesh import Batching
+
+PREFETCH = 8  # batches
+
+Batches: TypeAlias = grain.DatasetIterator[dict[str, np.ndarray]]
+
+
+def rows_by_class(records: Records, rows: np.ndarray, labels: Sequence[int] = (REAL, FAKE)) -> list[np.ndarray]:
+    classes = [rows[records.labels[rows] == label] for label in labels]
+    for label, members in zip(labels, classes, strict=True):
+        if not len(members):
+            coverage = records.folder / "coverage.csv"
+            raise UserError(f"The {records.split} split has no {LABELS[label]} faces. See {coverage}.")
+    return classes
+
+
+def training_batches(
+    records: Records,
+    classes: list[np.ndarray],
+    seed: int,
+    batching: Batching,
+    stop: int,
+    start: int = 0,
+    self_blend: float = 0.0,
+) -> Batches:
+    """Real and fake in turn. Each class is shuffled anew whenever it runs out.
+
+    In a `self_blend` share of the pairs, the fake is the real crop again, marked to be blended on the device.
+    """
+    orders = [grain.MapDataset.source(rows).seed(seed + k).shuffle().repeat() for k, rows in enumerate(classes)]
+    source = records.source
+
+    def read(position: int) -> dict[str, Any]:
+        pair, label = divmod(position, 2)
+        blended = self_blend > 0 and np.random.default_rng([seed, pair]).random() < self_blend
+        record = source[int(orders[REAL if blended else label][pair])]
+        index = np.uint32((2 * pair if blended else position) % 2**32)
+        example = {"image": record["image"], "label": np.int32(label), "index": index}
+        return example | ({"blended": np.bool_(blended), "landmarks": record["landmarks"]} if self_blend else {})
+
+    return _prefetch(_positions(batching, start, stop).map(read).batch(len(batching.rows)))
+
+
+def evaluation_batches(records: Records, rows: np.ndarray, batching: Batching) -> Batches:
+    """`rows` in order. The last is repeated to fill the final batch."""
+    source, positions = records.source, _positions(batching, 0, -(-len(rows) // batching.size))
+    examples = positions.map(lambda position: {"image": source[int(rows[min(position, len(rows) - 1)])]["image"]})
+    return _prefetch(examples.batch(len(batching.rows)))
+
+
+def _positions(batching: Batching, start: int, stop: int) -> grain.MapDataset[int]:
+    """This host's places in the stream of examples, for batches `start` to `stop`."""
+    size, rows = batching
+    indices = grain.MapDataset.range(start * len(rows), max(start + 1, stop) * len(rows))
+    return indices.map(lambda index: index // len(rows) * size + rows[index % len(rows)])
+
+
+def _prefetch(batches: grain.MapDataset[Any]) -> grain.DatasetIterator[Any]:
+    # Threads are enough: reading and PNG decoding both release the GIL.
+    threads = min(os.cpu_count() or 1, 2 * PREFETCH)
+    return iter(batches.to_iter_dataset(grain.ReadOptions(threads, max(PREFETCH, threads))))

@@ -1,0 +1,53 @@
+"""`relafjax inspect`."""
+
+import argparse
+import collections
+import functools
+
+from etils import epath
+
+from relafjax.data import layout
+from relafjax.data.builder import ClipBuilder
+from relafjax.data.clips import LABELS, SPLITS
+from relafjax.data.datasets import Catalogue
+from relafjax.system import tables
+
+EXAMPLES = 3
+
+
+def run(args: argparse.Namespace) -> None:
+    builder = Catalogue().open(f"{args.dataset}@{args.source}", trained_on=True).builder
+    print(describe(builder))
+    if args.output:
+        write_manifest(builder, args.output)
+
+
+def describe(builder: ClipBuilder) -> str:
+    """Counts by label, method and split, and what is missing."""
+    counts = collections.Counter((clip.label, clip.method, clip.split) for clip in builder.clips())
+    rows: list[list[object]] = [["label", "method", *SPLITS]]
+    for label, method in sorted({key[:2] for key in counts}):
+        rows.append([LABELS[label], method, *(counts[label, method, split] for split in SPLITS)])
+    rows.append(["total", "", *(len(builder.clips(split)) for split in SPLITS)])
+    if builder.missing():
+        rows.append(["missing", "", *(len(builder.missing(split)) for split in SPLITS)])
+
+    lines = [f"Listed but missing: {clip.path}" for clip in builder.missing()[:EXAMPLES]]
+    if len(builder.missing()) > EXAMPLES:
+        by_method = collections.Counter(clip.method for clip in builder.missing())
+        lines.append("Missing in all: " + ", ".join(f"{count:,} {method}" for method, count in by_method.items()))
+    lines += [f"Not the whole benchmark: {text}." for split in ("train", "test") if (text := builder.shortfall(split))]
+    if not builder.has_own_splits:
+        lines.append("It has no splits of its own. It is divided as above when trained on, and is otherwise all test.")
+    return "\n".join([tables.align(rows), *map(tables.printable, lines + builder.notes)])
+
+
+def write_manifest(builder: ClipBuilder, path: epath.PathLike) -> None:
+    """One row for each clip; or for each frame, where a clip's folder holds other images too."""
+    frames_in = functools.cache(layout.frames_in)
+    rows = (
+        (str(file), LABELS[clip.label], clip.split if builder.has_own_splits else "", clip.method, clip.video)
+        for clip in builder.clips()
+        for file in (clip.frames if clip.frames and clip.frames != frames_in(clip.path) else [clip.path])
+    )
+    tables.write(path, ("path", "label", "split", "method", "video"), rows)

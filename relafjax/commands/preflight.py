@@ -1,0 +1,136 @@
+"""Finds everything that a run needs before any long work starts, and reports all that is missing at once."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+from ml_collections import ConfigDict
+
+from relafjax import config as configs
+from relafjax.commands import setup
+from relafjax.data.datasets import Dataset
+from relafjax.data.names import DatasetName
+from relafjax.errors import Problems, UserError, unknown
+from relafjax.models import contract, registry
+from relafjax.records.sources import FAKE, LABELS, REAL, is_selected
+from relafjax.runs import settings as run_settings
+from relafjax.runs.saved import Card, SavedModel
+from relafjax.system import plugins, runtime
+from relafjax.system.mesh import Devices
+from relafjax.training.losses import Loss
+from relafjax.training.schedule import TrainSettings
+from relafjax.training.tuning import Tuning
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    config: ConfigDict  # as it will be run
+    settings: TrainSettings
+    loss: Loss
+    model: nn.Module
+    given: contract.Variables  # those that do not start at random
+    parent: Card | None  # of `model.init_from`
+    devices: Devices
+    train: Dataset
+    methods: list[str]
+    labels: tuple[int, ...]  # the classes that training reads
+    tests: list[Dataset]
+
+    def caveats(self) -> list[str]:
+        """Why this run's figures would not compare with a paper's."""
+        model, full, shortfall = self.config.model, configs.defaults().model, self.train.builder.shortfall("train")
+        reasons = {
+            "no pretrained weights": model.pretrained == "none",
+            "a reduced model": (model.width, model.depth) != (full.width, full.depth) or model.size < 224,
+            "started from another trained model": self.parent,
+            f"trained for a set {self.settings.steps:,} steps": self.settings.steps,
+            f"trained on {shortfall}": shortfall,
+        }
+        return [reason for reason, holds in reasons.items() if holds]
+
+
+def preflight(config: ConfigDict, begun: Mapping[str, Any]) -> Plan:
+    """`begun` has the model's fields in a run that is being resumed."""
+    problems, catalogue = Problems(), setup.catalogue(config)
+    settings, loss, methods = (
+        TrainSettings(**config.train),
+        Loss(**config.loss),
+        configs.comma_separated(config.data.methods),
+    )
+    labels = (REAL,) if config.data.augment.self_blend == 1 else (REAL, FAKE)  # Then none of its fakes is needed.
+    with problems.check():
+        _check_source_keys(config)
+    with problems.check():
+        devices = Devices(settings.shards)
+        settings.check_batch(devices.count)
+    parent = None
+    with problems.check():
+        config = run_settings.resolve(config, begun)
+        model = registry.build(config.model.to_dict(), runtime.compute_dtype(config.precision))
+        given, parent = _starting_point(config, model)
+        shapes = contract.shapes(model, config.model.size)
+        registry.overlay(shapes, given)
+        Tuning(shapes, configs.comma_separated(settings.tune))
+        if config.model.name not in registry.BUILT_IN:
+            contract.check_training(model, shapes, config.model.size, loss.needs_features)
+
+    opened, learnt_from = [], parent.datasets if parent else []
+    seen: set[Path] = set()
+    with problems.check():
+        train = catalogue.open(config.data.train, trained_on=True)
+        opened.append(train)
+        learnt_from.append(train.identity())
+        seen = {clip.files[0].resolve() for split in ("train", "val") for clip in train.clips(split)}
+        _check_training_set(train, methods, labels)
+    for name in _test_names(config):
+        with problems.check():
+            opened.append(catalogue.open_test_set(name, learnt_from))
+            opened[-1].require("test")
+            _check_apart(seen, opened[-1])
+    with problems.check():
+        ready_made = bool(opened) and all(dataset.builder.ready_made for dataset in opened)
+        dataclasses.replace(catalogue.recipe, ready_made=ready_made).fetch_models()
+    problems.raise_any()
+    return Plan(config, settings, loss, model, given, parent, devices, train, methods, labels, opened[1:])
+
+
+def _test_names(config: ConfigDict) -> list[str]:
+    """By default, the training set's own test split."""
+    return [] if config.data.test == "none" else configs.comma_separated(config.data.test) or [config.data.train]
+
+
+def _starting_point(config: ConfigDict, model: nn.Module) -> tuple[contract.Variables, Card | None]:
+    if not config.model.init_from:
+        return registry.pretrained_variables(model, config.model.pretrained), None
+    parent = SavedModel.load(config.model.init_from, config.model.name)
+    return parent.variables, parent.card
+
+
+def _check_source_keys(config: ConfigDict) -> None:
+    used = (DatasetName.parse(name).source_key for name in (config.data.train, *_test_names(config)))
+    known = {*plugins.names("dataset"), *used}
+    for key in config.sources:
+        if key not in known:
+            raise unknown("config key", f"sources.{key}", (f"sources.{name}" for name in sorted(known)))
+
+
+def _check_training_set(dataset: Dataset, methods: list[str], trained_labels: tuple[int, ...]) -> None:
+    dataset.require("train")
+    known = sorted({clip.method for clip in dataset.builder.clips() if clip.label != REAL})
+    for method in methods:
+        if method not in known:
+            raise unknown(f"method of {dataset.name}", method, known)
+    for split, needed in (("train", trained_labels), ("val", (REAL, FAKE))):
+        labels = {c.label for c in dataset.clips(split) if is_selected(c.label, c.method, methods)}
+        if absent := [LABELS[label] for label in needed if label not in labels]:
+            raise UserError(
+                f"{dataset.name} has no {' or '.join(absent)} clips in its {split} split. Training needs both "
+                "classes in train and in val; `relafjax inspect` shows the counts."
+            )
+
+
+def _check_apart(seen: set[Path], test: Dataset) -> None:
+    if shared := [clip.path for clip in test.clips("test") if clip.files[0].resolve() in seen]:
+        raise UserError(f"{len(shared):,} test clips of {test.name} are trained or validated on, such as {shared[0]}.")

@@ -1,0 +1,21 @@
+"""Turns a config into the small values that the other rooms take."""
+
+import contextlib
+
+from ml_collections import ConfigDict
+
+from relafjax.data.datasets import Catalogue
+from relafjax.media.settings import FaceSettings, Sampling
+from relafjax.records import runners
+from relafjax.records.recipe import Recipe
+
+
+def catalogue(config: ConfigDict) -> Catalogue:
+    data = config.data
+    faces = FaceSettings(**data.faces, size=config.model.size)
+    recipe = Recipe(Sampling(**data.sampling), faces, landmarks=data.augment.self_blend > 0)
+    return Catalogue(recipe, config.sources.to_dict(), data.records, data.test_subsets)
+
+
+def open_runner(config: ConfigDict) -> contextlib.AbstractContextManager[runners.Runner]:
+    return runners.open_runner(config.data.workers, config.data.beam)

@@ -1,0 +1,160 @@
+"""`relafjax train`, the main job: prepare what is missing, train or resume, export the best model, test, and report."""
+
+import argparse
+import dataclasses
+import functools
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from clu import parameter_overview
+from etils import epath
+from ml_collections import ConfigDict
+
+from relafjax.batches import pipeline
+from relafjax.batches.augment import Augmentation
+from relafjax.commands import setup
+from relafjax.commands.preflight import Plan, preflight
+from relafjax.data.clips import sample_each_class
+from relafjax.evaluation import testing
+from relafjax.evaluation.concerns import concerns
+from relafjax.evaluation.metrics import choose_threshold
+from relafjax.evaluation.scores import Scores
+from relafjax.evaluation.scoring import score_records
+from relafjax.inference.forward import Forward, Weights
+from relafjax.media.settings import sampling_to_score
+from relafjax.models.contract import Variables
+from relafjax.ops import choice
+from relafjax.records.reading import Records
+from relafjax.records.runners import Runner
+from relafjax.records.sources import is_selected
+from relafjax.runs import saved, settings
+from relafjax.runs.folder import RunFolder
+from relafjax.system import runtime
+from relafjax.training.checkpoints import Standing
+from relafjax.training.loop import fit
+from relafjax.training.schedule import Schedule
+from relafjax.training.step import Trainer
+
+THRESHOLD_CLIPS = 500  # of each class
+
+log = logging.getLogger(__name__)
+
+
+class Data(NamedTuple):
+    train: Records
+    val: Records
+    val_as_predicted: Records
+    tests: list[Records]
+
+
+def run(args: argparse.Namespace) -> None:
+    is_leader = runtime.start()
+    workdir = args.workdir or f"runs/{Path(args.config).stem}"
+    train_and_evaluate(settings.load(args.config, args.overrides), workdir)
+    if is_leader:
+        print(f"Report: {RunFolder(workdir).report}")
+
+
+def train_and_evaluate(config: ConfigDict, workdir: epath.PathLike) -> dict[str, Any]:
+    """Returns what it writes to `metrics.json`. Work that is already done is not repeated."""
+    runtime.cache_compiled_code()
+    folder = RunFolder(workdir)
+    plan = preflight(config, folder.begun_model())
+    config = plan.config
+
+    with folder.claimed():
+        data = _prepare(plan, folder)
+        kernels = choice.agree(config.kernels, runtime.compute_dtype(config.precision).name, folder.kernels)
+        forward = Forward(plan.model, config.model.size, kernels.for_scoring(config.precision), plan.devices)
+        best, standing = _train(plan, data, kernels, forward, folder)
+        weights = forward.place(best)
+        model_id = _export(plan, data, best, standing, forward, weights, folder)
+        for dataset, records in zip(plan.tests, data.tests, strict=True):
+            testing.score_test_set(folder, dataset, records, forward, weights, model_id, plan.caveats())
+        folder.write_history(standing.history)
+        summaries = testing.publish(folder)
+    for concern in concerns(standing.history):
+        log.warning("%s", concern)
+    return summaries
+
+
+def _prepare(plan: Plan, folder: RunFolder) -> Data:
+    """Each refusal comes as early as what it rests on is known."""
+    folder.check_resumable(plan.config)
+    with setup.open_runner(plan.config) as runner:
+        train, val = plan.train.records("train", runner), plan.train.records("val", runner)
+        crops = {"train": train.content, "val": val.content}
+        folder.check_resumable(plan.config, crops)
+        as_predicted = val if plan.train.builder.ready_made else _validation_as_predict_sees_it(plan, runner)
+        tests = [dataset.records("test", runner) for dataset in plan.tests]
+    for records in (val, as_predicted):
+        pipeline.rows_by_class(records, records.rows(plan.methods))
+    folder.write_record(plan.config, crops)
+    return Data(train, val, as_predicted, tests)
+
+
+def _validation_as_predict_sees_it(plan: Plan, runner: Runner) -> Records:
+    """A threshold's false-positive rate holds only under the rule for frames and faces that it was measured with."""
+    builder = plan.train.builder
+    usable = [clip for clip in builder.clips("val") if is_selected(clip.label, clip.method, plan.methods)]
+    order = builder.order("val", sample_each_class(usable, THRESHOLD_CLIPS))
+    recipe = dataclasses.replace(order.recipe, sampling=sampling_to_score(), every_face=True)
+    return dataclasses.replace(order, recipe=recipe).prepare(runner)
+
+
+def _train(
+    plan: Plan, data: Data, kernels: choice.Choice, forward: Forward, folder: RunFolder
+) -> tuple[Variables, Standing]:
+    config, augment = plan.config, Augmentation(**plan.config.data.augment)
+    classes = pipeline.rows_by_class(data.train, data.train.rows(plan.methods), plan.labels)
+    schedule = Schedule(plan.settings, max(map(len, classes)))
+    trainer = Trainer(
+        plan.model, config.model.size, schedule, plan.loss, augment, plan.devices, kernels.form, config.seed
+    )
+    log.info(
+        "Training %s (%s parameters; %s) for %s steps, in %s on %s, with %s",
+        config.model.name,
+        f"{parameter_overview.count_parameters(trainer.state_shapes.params):,}",
+        f"from {config.model.init_from}" if plan.parent else f"pretrained: {config.model.pretrained}",
+        f"{schedule.steps:,}",
+        runtime.compute_dtype(config.precision),
+        runtime.describe(),
+        kernels,
+    )
+    batching = plan.devices.batching(plan.settings.batch_size)
+    batches_from = functools.partial(
+        pipeline.training_batches,
+        data.train,
+        classes,
+        config.seed,
+        batching,
+        schedule.steps,
+        self_blend=augment.self_blend,
+    )
+
+    def validate(variables: Variables) -> Scores:
+        return score_records(forward, forward.place(variables), data.val, data.val.rows(plan.methods), "Validating")
+
+    return fit(trainer, plan.given, batches_from, validate, folder)
+
+
+def _export(
+    plan: Plan, data: Data, best: Variables, standing: Standing, forward: Forward, weights: Weights, folder: RunFolder
+) -> str:
+    """Returns the checksum by which results know these weights."""
+    checksum = saved.checksum(best)
+    if saved.make_room(folder, checksum):
+        records = data.val_as_predicted
+        scores = score_records(forward, weights, records, records.rows(plan.methods), "Choosing a threshold")
+        threshold = choose_threshold(scores.video_labels, scores.video_scores)
+        training = {
+            "step": standing.best_step,
+            "validation_auc": standing.best_auc,
+            "dataset": plan.train.identity(),
+            "earlier_datasets": plan.parent.datasets if plan.parent else [],
+            "caveats": plan.caveats(),
+        }
+        card = saved.Card(saved.portable_settings(plan.config), threshold, training, checksum)
+        saved.SavedModel(card, best).save(folder.model)
+    return checksum

@@ -1,0 +1,65 @@
+"""A recipe turns one clip into encoded crops. This is all that runs in a worker process."""
+
+import contextlib
+import dataclasses
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from relafjax.media import detect, extract
+from relafjax.media.decode import Footage
+from relafjax.media.settings import FaceSettings, Sampling
+from relafjax.records.perturbations import Perturbation
+from relafjax.records.sources import Source
+from relafjax.system import downloads
+
+
+class EncodedCrop(NamedTuple):
+    frame: int
+    png: bytes
+    landmarks: np.ndarray  # [5, 2] in the crop's pixels; NaN if not asked for or not found
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Everything, apart from the clips, that shapes a set of records.
+
+    Attributes:
+        every_face: Keeps each prominent face of a frame, as `predict` does, instead of one person's.
+        landmarks: Finds YuNet's landmarks in each crop.
+        ready_made: The clips are face crops already, so they are only resized.
+    """
+
+    sampling: Sampling = dataclasses.field(default_factory=Sampling)
+    faces: FaceSettings = dataclasses.field(default_factory=FaceSettings)
+    perturbation: Perturbation | None = None
+    every_face: bool = False
+    landmarks: bool = False
+    ready_made: bool = False
+
+    def fetch_models(self) -> None:
+        if not self.ready_made:
+            self.faces.fetch_models()
+        if self.landmarks:
+            downloads.YUNET.path()
+
+    def crops(self, clip: Source) -> tuple[list[EncodedCrop], int, str]:
+        """The clip's crops, how many frames were sampled, and a note. Raises `Unreadable`."""
+        perturbed = self.perturbation.on(clip) if self.perturbation else contextlib.nullcontext(extract.unchanged)
+        with extract.failures_as_unreadable(), perturbed as distort:
+            found = extract.read(clip.files, lambda footage: self._extract(footage, clip, distort))
+            return [self._encode(crop) for crop in found.crops], found.sampled, found.note
+
+    def _extract(self, footage: Footage, clip: Source, distort: extract.Distortion) -> extract.Extraction:
+        if self.ready_made:
+            return extract.ready_made(footage, self.sampling.frames, self.faces.size, distort)
+        if self.every_face:
+            return extract.prominent_faces(footage, self.sampling, self.faces)
+        return extract.one_person(footage, self.sampling, self.faces, clip.key, clip.guide, distort)
+
+    def _encode(self, crop: extract.Crop) -> EncodedCrop:
+        faces = detect.find_first(crop.rgb, "yunet")[0] if self.landmarks else []
+        landmarks = np.asarray(faces[0].landmarks if faces else np.full((5, 2), np.nan), np.float32)
+        png = cv2.imencode(".png", cv2.cvtColor(crop.rgb, cv2.COLOR_RGB2BGR))[1].tobytes()
+        return EncodedCrop(crop.frame, png, landmarks)

@@ -1,0 +1,70 @@
+"""Builds one shard of records. The local pool and Beam both run this, and nothing else writes records."""
+
+import dataclasses
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from array_record.python.array_record_module import ArrayRecordWriter
+from etils import epath
+
+from relafjax.media.decode import Unreadable
+from relafjax.media.workers import Workers
+from relafjax.records.reading import FEATURES, Outcome
+from relafjax.records.recipe import Recipe
+from relafjax.records.sources import Source
+from relafjax.system import storage
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    path: str
+    clips: tuple[Source, ...]
+    recipe: Recipe
+
+    @property
+    def receipt(self) -> epath.Path:
+        """Written after the shard, so its presence says that the shard is whole."""
+        path = epath.Path(self.path)
+        return path.parent / "shards" / f"{path.name}.json"
+
+    def outcomes(self) -> list[Outcome]:
+        return [Outcome(**outcome) for outcome in storage.read_json(self.receipt)]
+
+    def is_built(self) -> bool:
+        return self.receipt.exists() and epath.Path(self.path).exists()
+
+
+def outcome_of(clip: Source, status: str, **details: Any) -> Outcome:
+    return Outcome(clip.key, clip.method, clip.label, clip.group, status, **details)
+
+
+def build_shard(shard: Shard, workers: Workers, on_clip: Callable[[], object] = lambda: None) -> None:
+    outcomes = []
+    with storage.staged(shard.path) as draft:
+        # PNG does not compress further, and groups of one make random access cheap.
+        writer = ArrayRecordWriter(str(draft), "group_size:1,uncompressed")
+        try:
+            for clip in shard.clips:
+                outcomes.append(_write_clip(writer, clip, shard, workers))
+                on_clip()
+            writer.close()
+        except RuntimeError as error:
+            if writer.ok():
+                raise
+            raise OSError(f"Could not write {shard.path}: {error}") from error
+    storage.write_json(shard.receipt, [dataclasses.asdict(outcome) for outcome in outcomes], indent=None)
+
+
+def _write_clip(writer: ArrayRecordWriter, clip: Source, shard: Shard, workers: Workers) -> Outcome:
+    try:
+        crops, sampled, note = workers.call(shard.recipe.crops, clip)
+    except Unreadable as error:
+        return outcome_of(clip, "unreadable", note=str(error))
+    for crop in crops:
+        example = {"image": crop.png, "frame": crop.frame, "landmarks": crop.landmarks}
+        writer.write(
+            FEATURES.serialize_example({**example, "label": clip.label, "video": clip.key, "method": clip.method})
+        )
+    frames, checksum = [crop.frame for crop in crops], zlib.crc32(b"".join(crop.png for crop in crops))
+    return outcome_of(clip, "ok" if crops else "no_face", sampled=sampled, frames=frames, note=note, checksum=checksum)

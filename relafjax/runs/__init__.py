@@ -1,0 +1,1 @@
+"""What is stored: a run's folder, and a saved model."""

@@ -1,0 +1,1 @@
+"""Storage, locks, hosts, devices, downloads and progress: what every other room stands on."""

@@ -1,0 +1,86 @@
+import cv2
+import numpy as np
+import pytest
+import scipy.ndimage
+from helpers import ROOT, portrait, write_video
+
+from relafjax.data.clips import Clip
+from relafjax.media.decode import Frame, open_footage
+from relafjax.media.settings import FaceSettings
+from relafjax.records.perturbations import Perturbation
+from relafjax.records.recipe import Recipe
+
+
+def apply(kind, level, rgb, video="a", number=0):
+    with Perturbation(kind, level).on(Clip(ROOT / video, 0)) as degrade:
+        return degrade(Frame(number, None, np.asarray(rgb, np.uint8)))
+
+
+def test_saturation():
+    # Y = 124.2, and 124.2 + 0.4 * (200 - 124.2) = 154.52
+    assert apply("saturation", 1, [[[200, 100, 50], [77, 77, 77]]]).tolist() == [[[154, 114, 94], [77, 77, 77]]]
+    assert [apply("saturation", level, [[[200, 100, 50]]])[0, 0, 0] for level in (2, 3, 4, 5)] == [146, 139, 131, 124]
+
+
+def test_contrast():
+    assert [apply("contrast", level, [[[255, 100, 0]]])[0, 0].tolist() for level in range(1, 6)] == [
+        [216, 85, 0], [184, 72, 0], [153, 60, 0], [121, 47, 0], [89, 35, 0],
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize("level", range(1, 6))
+def test_blocks(level):
+    painted = apply("blocks", level, np.zeros((600, 4000, 3)))
+    assert set(np.unique(painted)) == {0, 128}
+    assert 0.98 <= (painted[..., 0] == 128).sum() / (2 * 16 * level * 64) <= 1
+    assert not apply("blocks", level, np.zeros((255, 900, 3))).any()
+
+
+@pytest.mark.parametrize(("level", "luma", "chroma"), [(1, 9.39, 9.18), (2, 13.28, 12.98), (3, 21.00, 20.53)])
+def test_noise(level, luma, chroma):
+    red, green, blue = (apply("noise", level, np.full((300, 300, 3), 128)).reshape(-1, 3) - 128.0).T
+    y = 0.299 * red + 0.587 * green + 0.114 * blue
+    np.testing.assert_allclose(
+        [y.std(), ((red - y) / 1.403).std(), ((blue - y) / 1.773).std()], [luma, chroma, chroma], rtol=0.015
+    )
+
+
+@pytest.mark.parametrize(("level", "size"), list(enumerate((7, 9, 13, 17, 21), start=1)))
+def test_blur(level, size):
+    expected = scipy.ndimage.gaussian_filter(portrait() / 1, size / 6, mode="mirror", radius=size // 2, axes=(0, 1))
+    np.testing.assert_allclose(apply("blur", level, portrait()), expected, atol=1.3)
+
+
+@pytest.mark.parametrize("level", range(1, 6))
+def test_pixelation(level):
+    def resize(x, side):
+        return scipy.ndimage.zoom(x, (side / len(x), side / len(x), 1), order=1, mode="nearest", grid_mode=True)
+
+    expected = resize(resize(portrait() / 1, 160 // (level + 1)), 160)
+    np.testing.assert_allclose(apply("pixelation", level, portrait()), expected, atol=1.5)
+
+
+@pytest.mark.parametrize(("level", "crf"), [(1, "30"), (5, "40")])
+def test_compression_equals_encoding_the_video_at_that_crf(tmp_path, level, crf):
+    source = write_video(tmp_path / "a.mp4", [np.roll(portrait(), n, 1) for n in range(6)])
+    footage = open_footage([source])
+    frames = [footage.read(n) for n in range(6)]
+    expected = open_footage([write_video(tmp_path / "b.mp4", [frame.rgb for frame in frames], crf=crf)]).read(4).rgb
+    with Perturbation("compression", level).on(Clip(source, 0)) as degrade:
+        np.testing.assert_array_equal(degrade(frames[4]), expected)
+
+
+@pytest.mark.parametrize("kind", ["blocks", "noise"])
+def test_randomness_is_fixed_by_the_clip_and_the_frame(kind):
+    black = np.zeros((256, 256, 3))
+    pictures = [apply(kind, 1, black, *key).tobytes() for key in (("a", 0), ("a", 0), ("a", 1), ("b", 0))]
+    assert (pictures[0] == pictures[1], len(set(pictures))) == (True, 3)
+
+
+def test_frames_are_perturbed_before_cropping(tmp_path):
+    picture = cv2.resize(portrait(), (320, 320))
+    cv2.imwrite(str(tmp_path / "a.png"), picture[..., ::-1])
+    recipe = Recipe(faces=FaceSettings("dlib", "square", 200), perturbation=Perturbation("blocks", 5))
+    (crop,), *_ = recipe.crops(Clip(tmp_path / "a.png", 0))
+    # On the crop itself, which is under 256 px, this perturbation would do nothing.
+    assert (cv2.imdecode(np.frombuffer(crop.png, np.uint8), cv2.IMREAD_COLOR) == 128).all(-1).sum() > 200

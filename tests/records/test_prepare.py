@@ -1,0 +1,175 @@
+import dataclasses
+import os
+import shutil
+import signal
+import time
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+import trees
+from helpers import builder, flags, portrait, read_csv, scene, start, write_video
+from PIL import Image
+
+from relafjax.main import main
+from relafjax.media.settings import FaceSettings, Sampling
+from relafjax.records.prepare import Order
+from relafjax.records.reading import Records
+from relafjax.records.recipe import Recipe
+from relafjax.records.runners import local_runner
+
+RECIPE = Recipe(Sampling(3), FaceSettings("dlib", "square", 32))
+
+
+def command(data_root, records, **more):
+    settings = {"data.faces.crop": "square", "model.size": 32, "data.records": records, **more}
+    return ["prepare", "faceforensics/c23", str(data_root / "FaceForensics++"), "--split=train", *flags(settings)]
+
+
+def examples(records):
+    (folder,) = records.glob("relafjax/*/train-*")
+    source = tfds.builder_from_directory(folder).as_data_source("train")
+    return [(example["video"], example["frame"], example["label"], example["image"].tobytes()) for example in source]
+
+
+@pytest.fixture(scope="module")
+def reference(data_root, tmp_path_factory):
+    records = tmp_path_factory.mktemp("reference")
+    assert main(command(data_root, records, **{"data.workers": 1})) == 0
+    return records
+
+
+def test_records_are_a_tfds_dataset_that_matches_its_index(reference):
+    (folder,) = reference.glob("relafjax/*/train-*")
+    expected = [(o.video.encode(), frame, o.label) for o in Records(folder).outcomes for frame in o.frames]
+    assert [example[:3] for example in examples(reference)] == expected
+    assert (len(expected), len(list(folder.glob("*.array_record-*")))) == (80, 20)
+    assert len(read_csv(folder / "coverage.csv")) == 20
+    assert np.asarray(Image.open(folder / "contact_sheet.jpg")).std() > 20
+
+
+def test_a_builder_works_as_tfds_users_expect(crops, tmp_path):
+    dataset = builder(*crops.split("@"), recipe=RECIPE, records=str(tmp_path))
+    assert (isinstance(dataset, tfds.core.DatasetBuilder), dataset.is_prepared()) == (True, False)
+    np.testing.assert_array_equal(dataset.as_data_source("test")[0]["image"], Image.open(dataset.clips("test")[0].path))
+    assert (list(dataset.info.splits), dataset.is_prepared()) == (["test"], False)
+
+    dataset.download_and_prepare()
+    again = builder(*crops.split("@"), recipe=RECIPE, records=str(tmp_path))
+    assert again.is_prepared()
+    assert {name: split.num_examples for name, split in again.info.splits.items()} == {
+        "train": 22,
+        "val": 8,
+        "test": 13,
+    }
+    assert again.info.features["label"].names == ["real", "fake"]
+    half = [example["video"].decode() for example in again.as_data_source("train[:50%]")]
+    assert half == [clip.key for clip in again.clips("train")[:11]]
+    assert (len(again.as_data_source("val+test")), sorted(again.as_data_source())) == (21, ["test", "train", "val"])
+
+
+def test_after_a_kill_only_unfinished_shards_are_redone(data_root, tmp_path, reference):
+    process = start(command(data_root, tmp_path, **{"data.workers": 1}))
+    while len(list(tmp_path.rglob("shards/*.json"))) < 3:
+        assert process.poll() is None
+        time.sleep(0.002)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    finished = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("shards/*.json")}
+    assert not list(tmp_path.rglob("records.json"))
+
+    assert main(command(data_root, tmp_path)) == 0
+    assert {path: path.stat().st_mtime_ns for path in finished} == finished
+    assert examples(tmp_path) == examples(reference)
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_two_runs_at_once_do_not_damage_each_other(data_root, tmp_path, reference):
+    for process in [start(command(data_root, tmp_path)) for _ in range(2)]:
+        output = process.communicate()[0]
+        assert process.returncode == 0, output
+    assert examples(tmp_path) == examples(reference)
+
+
+def test_beam_writes_the_same_records(data_root, tmp_path, reference):
+    pytest.importorskip("apache_beam")
+    process = start(
+        command(data_root, tmp_path, **{"data.beam": "--direct_num_workers=2 --direct_running_mode=multi_processing"})
+    )
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    assert examples(tmp_path) == examples(reference)
+
+
+def test_bad_clips_are_recorded_and_skipped(tmp_path):
+    class Crashing(Recipe):
+        def crops(self, clip):
+            if clip.video == "crash":
+                os.kill(os.getpid(), signal.SIGKILL)
+            return super().crops(clip)
+
+    real = tmp_path / "real"
+    real.mkdir()
+    whole = write_video(
+        real / "good.mp4", [portrait(n) for n in range(9)], options={"movflags": "faststart"}
+    ).read_bytes()
+    write_video(real / "faceless.mp4", [scene((160, 160))] * 4)
+    for name, content in {
+        "empty": b"",
+        "junk": b"junk" * 99,
+        "short": whole[: len(whole) // 2],
+        "crash": whole,
+        "last": whole,
+    }.items():
+        (real / f"{name}.mp4").write_bytes(content)
+
+    records = builder("folder", tmp_path, False, recipe=Crashing(RECIPE.sampling, RECIPE.faces)).order("test").prepare()
+    assert {
+        row["video"][5:]: (row["status"], row["note"].split(":")[0])
+        for row in read_csv(records.folder / "coverage.csv")
+    } == {
+        "crash": ("unreadable", "it crashed the decoder"),
+        "empty": ("unreadable", "empty file"),
+        "faceless": ("no_face", ""),
+        "good": ("ok", ""),
+        "junk": ("unreadable", "not a video in a known format"),
+        "last": ("ok", ""),
+        "short": ("unreadable", "truncated"),
+    }
+    assert [example["video"] for example in records.source] == [b"real/good"] * 3 + [b"real/last"] * 3
+    assert "skipped 1 no_face, 4 unreadable" in records.summary()
+
+
+def records_key(clips, recipe):
+    return Order(None, "name", "train", recipe, clips).key
+
+
+def test_any_change_of_source_or_setting_changes_the_key(tmp_path):
+    clips = builder("faceforensics", trees.faceforensics(tmp_path, trees.touch)).clips("train")
+    recipes = [
+        RECIPE,
+        *(dataclasses.replace(RECIPE, sampling=s) for s in (Sampling(4), Sampling(3, 9), Sampling(3, spacing="even"))),
+        *(
+            dataclasses.replace(RECIPE, faces=FaceSettings(*f))
+            for f in (("yunet", "square", 32), ("dlib", "aligned", 32), ("dlib", "square", 33))
+        ),
+    ]
+    keys = [records_key(clips, recipe) for recipe in recipes]
+    assert records_key(clips, RECIPE) == keys[0]
+    keys.append(records_key(clips[1:], RECIPE))
+    keys.append(records_key([dataclasses.replace(clips[0], label=0), *clips[1:]], RECIPE))
+    os.utime(clips[0].path, ns=(1, 1))
+    keys.append(records_key(clips, RECIPE))
+    assert len(set(keys)) == len(keys)
+
+
+def test_a_copy_of_the_sources_gives_the_same_content(crops, tmp_path):
+    name, manifest = crops.split("@")
+    shutil.copytree(os.path.dirname(manifest), tmp_path / "copy", copy_function=shutil.copyfile)  # noqa: PTH120
+    with local_runner(1) as runner:
+        first, second = (
+            builder(name, source, recipe=RECIPE).order("val").prepare(runner)
+            for source in (manifest, tmp_path / "copy")
+        )
+    assert first.folder != second.folder
+    assert first.content == second.content

@@ -1,0 +1,55 @@
+"""What format version 1 wrote still opens, resumes and scores as it did. tests/fixtures says how it was made."""
+
+import tarfile
+
+import numpy as np
+import pytest
+from helpers import ROOT, history_of, read_csv, read_json
+from PIL import Image
+
+import relafjax
+from relafjax.main import main
+from relafjax.records.shards import Shard
+
+MODELS = ["wavelet_csa", "vit"]
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """The command that made each model's runs. Records that would have to be built again fail the test."""
+    with tarfile.open(ROOT / "tests/fixtures/format1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Shard, "is_built", None)
+    return read_json("commands.json")
+
+
+def scores_of(run):
+    return {row["video"]: float(row["score"]) for row in read_csv(next(run.glob("scores/*.csv")))}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_scores_as_before_and_a_finished_run_stays_as_it_is(released, model, tmp_path):
+    run = tmp_path / model / "finished"
+    before = scores_of(run), read_json(run / "model/model.json"), history_of(run)
+    assert main(["export", str(run), "exported"]) == 0
+    crops = [np.asarray(Image.open(f"crops/{video.partition('/')[2]}.png")) for video in before[0]]
+    for folder in (run, "exported"):
+        scores = relafjax.load(folder, precision="float32").score_faces(crops)
+        np.testing.assert_allclose(scores, list(before[0].values()), atol=1e-6)
+
+    assert main([*released[model], f"--workdir={run}"]) == 0
+    assert (scores_of(run), read_json(run / "model/model.json"), history_of(run)) == before
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_stopped_run_ends_as_it_would_have(released, model, tmp_path, capsys):
+    finished, stopped = tmp_path / model / "finished", tmp_path / model / "stopped"
+    assert main([*released[model], f"--workdir={stopped}"]) == 0
+    assert "Resuming from step 3 of 6" in capsys.readouterr().err
+    for name, curve in history_of(finished).items():
+        np.testing.assert_allclose(history_of(stopped)[name], curve, atol=1e-4)
+    assert scores_of(stopped) == pytest.approx(scores_of(finished), abs=1e-4)
+    assert read_json(stopped / "model/model.json")["settings"].get("model.stem_epsilon") == {"wavelet_csa": 1e-3}.get(
+        model
+    )

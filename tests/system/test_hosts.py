@@ -1,0 +1,106 @@
+"""Several hosts, as real processes on loopback."""
+
+import signal
+import time
+
+import jax
+import numpy as np
+import pytest
+from helpers import TINY, flags, portrait, read_csv, read_json
+
+import relafjax
+from experiments import faults
+from experiments.local_pod import LocalPod
+from relafjax.main import main
+from relafjax.system import hosts
+
+STEPS = 40
+
+
+def arguments(crops, folder, **changes):
+    settings = {
+        **TINY,
+        "data.train": crops,
+        "train.steps": STEPS,
+        "train.min_validation_gap": 10,
+        "train.learning_rate": 0.002,
+    }
+    return ["--config=in_dataset", f"--workdir={folder}", *flags({**settings, **changes})]
+
+
+@pytest.fixture(scope="module")
+def alone(crops, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    assert main(arguments(crops, folder)) == 0
+    return folder
+
+
+def assert_same_run(folder, alone):
+    ours, theirs = (read_json(run / "history.json") for run in (folder, alone))
+    for curve in ("train/loss", "validation/loss"):
+        np.testing.assert_allclose(ours[curve], theirs[curve], atol=2e-5)
+    ours, theirs = (read_csv(next(run.glob("scores/*.csv"))) for run in (folder, alone))
+    assert len(ours) == 13
+    assert [{**row, "score": float(row["score"])} for row in ours] == [
+        {**row, "score": pytest.approx(float(row["score"]), abs=2e-5)} for row in theirs
+    ]
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_two_hosts_of_two_devices_equal_one_device(crops, tmp_path, alone, shards):
+    changes = {"train.shards": shards, "data.records": tmp_path / "records"}
+    statuses, outputs = LocalPod(arguments(crops, tmp_path / "run", **changes), hosts=2, devices=2).wait()
+    assert statuses == [0, 0], outputs
+    assert ["validation AUC" in output for output in outputs] == [True, False]
+    assert len(list(tmp_path.glob("run/tensorboard/*"))) == 1
+    assert_same_run(tmp_path / "run", alone)
+    pod_scores, own_scores = (
+        relafjax.load(run, TINY["model.name"]).score_faces([portrait()]) for run in (tmp_path / "run", alone)
+    )
+    assert pod_scores == pytest.approx(own_scores, abs=1e-4)
+
+
+def test_sigterm_to_one_host_saves_on_all_and_another_mesh_resumes(crops, tmp_path, alone):
+    pod = LocalPod(arguments(crops, tmp_path, **{"train.shards": 2}), hosts=2, devices=2)
+    while pod.running() and not list(tmp_path.glob("tensorboard/*")):
+        time.sleep(0.002)
+    pod.processes[1].send_signal(signal.SIGTERM)
+    statuses, outputs = pod.wait()
+    assert statuses == [143, 143], outputs
+    step = max(int(path.name) for path in tmp_path.glob("checkpoints/*"))
+    assert all(f"step {step} saved" in output for output in outputs)
+
+    statuses, (output,) = LocalPod(arguments(crops, tmp_path), hosts=1, devices=2).wait()
+    assert (statuses, f"Resuming from step {step} " in output) == ([0], True), output
+    assert_same_run(tmp_path, alone)
+
+
+def test_the_leaders_refusal_reaches_every_host(crops, alone):
+    statuses, outputs = LocalPod(arguments(crops, alone, seed=1), hosts=2, devices=1).wait()
+    assert statuses == [2, 2]
+    assert all("seed: 0 -> 1" in output for output in outputs)
+
+
+def test_killed_runs_finish_with_the_same_weights(tmp_path, capsys):
+    faults.run(3, 0, [*faults.SMALL_RUN, "--config.model.name=own_models:Tiny"], tmp_path, host_counts=(2,))
+    assert "bit for bit" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("environment", "joins"),
+    [
+        ({}, False),
+        ({"SLURM_JOB_ID": "1", "SLURM_NTASKS": "8"}, False),  # a batch script that is not under srun
+        ({"SLURM_STEP_NUM_TASKS": "1", "TPU_WORKER_HOSTNAMES": "localhost"}, False),
+        ({"SLURM_STEP_NUM_TASKS": "8"}, True),
+        ({"TPU_WORKER_HOSTNAMES": "a,b"}, True),
+        ({"RELAFJAX_COORDINATOR": "auto"}, True),
+    ],
+)
+def test_only_a_launch_on_several_hosts_looks_for_a_cluster(environment, joins, monkeypatch):
+    calls = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda: calls.append(1))
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    hosts.connect()
+    assert bool(calls) == joins
