@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from relafjax.data import layout
+from relafjax.data import grouping, layout
 from relafjax.data.builder import ClipBuilder
 from relafjax.data.clips import FAKE, REAL, Clip
 from relafjax.errors import UserError, unknown
@@ -44,7 +44,11 @@ class DeepfakeBench(ClipBuilder):
     def benchmark(self) -> str:
         return self.config.lower().replace("-", "_")
 
-    def list_clips(self) -> Iterator[Clip]:
+    def list_clips(self) -> list[Clip]:
+        clips = list(self._entries())
+        return clips if self.rules == 1 else grouping.join_fakes_to_sources(clips)
+
+    def _entries(self) -> Iterator[Clip]:
         name, _, quality = self.config.partition("/")
         index = self._index(name)
         self._root = layout.find(self.source, "datasets/rgb", "rgb", "datasets") or self.source

@@ -1,62 +1,124 @@
-"""Folders named `real` and `fake`, with or without `train`, `val` and `test` above or below them."""
+"""Folders named for `real` and `fake`, with or without `train`, `val` and `test` above or below them."""
 
 import collections
-from collections.abc import Iterator
+import functools
+import os
 from pathlib import Path
+from typing import NamedTuple
 
-from relafjax.data import layout
+from relafjax.data import grouping, layout, version1, words
 from relafjax.data.builder import ClipBuilder
-from relafjax.data.clips import FAKE, LABELS, REAL, SPLIT_NAMES, Clip
-from relafjax.data.naming import join_fakes_to_sources, name_by_path
+from relafjax.data.clips import FAKE, Clip
 from relafjax.errors import UserError
 from relafjax.media.suffixes import IMAGE_SUFFIXES, find_media
 
+EXAMPLES = 6
+
+
+class Place(NamedTuple):
+    """What a folder's path says of the files in it."""
+
+    label: int | None
+    split: str
+    folders: tuple[str, ...]  # those that say nothing of label or split, and are not mere wrappers
+    depth: int  # how many of those lie below the label's folder
+
 
 class Folder(ClipBuilder):
-    """Each file is a clip, except that in `folder/crops` a subfolder of images holds one video's frames."""
+    """Each file is a clip, except that a subfolder of crops that are one video's frames is one clip.
+
+    `crops` tells such subfolders from those of photos by their looks. `crops/frames` and `crops/photos` say which.
+    """
 
     name = "folder"
-    CONFIGS = ("", "crops")
+    CONFIGS = ("", "crops", "crops/frames", "crops/photos")
     MANUAL_DOWNLOAD_INSTRUCTIONS = "Put the files in folders named real and fake."
 
     def list_clips(self) -> list[Clip]:
-        files = list(self._files())
-        if len({bool(split) for _, _, split, _ in files}) > 1:
-            stray = next(path for path, _, split, _ in files if not split)
+        if self.rules == 1:
+            return version1.list_folder(self.source, self.ready_made)
+        places = self._places()
+        if len({bool(place.split) for place in places.values()}) > 1:
+            stray = next(path for path, place in places.items() if not place.split)
             raise UserError(f"{stray} is in no train, val or test folder, though other files are. Move it into one.")
-        real_depth = max((len(parts) for _, label, _, parts in files if label == REAL), default=1)
+        sources = self._sources({path: p.depth for path, p in places.items() if path.suffix.lower() in IMAGE_SUFFIXES})
 
-        members = collections.defaultdict(list)
-        for path, label, split, parts in files:
-            is_image = path.suffix.lower() in IMAGE_SUFFIXES
-            # A fake's first subfolder names its method, unless real images lie as deep: then it names a video.
-            method = parts[0] if label == FAKE and len(parts) > (real_depth if is_image else 1) else ""
-            parts = parts[bool(method) :]
-            is_frame = self.ready_made and is_image and len(parts) > 1
-            members[label, split, method, Path(split, *parts[: len(parts) - is_frame]).as_posix(), is_frame].append(
-                path
-            )
-        clips = [
-            Clip(paths[0].parent, label, split, method, video, frames=layout.in_frame_order(paths))
-            if is_frame
-            else Clip(paths[0], label, split, method, video)
-            for (label, split, method, video, is_frame), paths in members.items()
-        ]
-        return join_fakes_to_sources(name_by_path(clips))
-
-    def _files(self) -> Iterator[tuple[Path, int, str, tuple[str, ...]]]:
-        """Each file, with its label, its split, and its path below the folders that name them."""
-        unlabelled = 0
-        for path in find_media(self.source):
-            parts = path.relative_to(self.source).parts
-            top = [part.lower() for part in parts[:-1][:2]]
-            labels = [LABELS.index(part) for part in top if part in LABELS]
-            splits = [SPLIT_NAMES[part] for part in top if part in SPLIT_NAMES]
-            if len(set(labels)) > 1:
-                raise UserError(f"{path} is under both real and fake.")
-            if labels and top[0] in (*LABELS, *SPLIT_NAMES):
-                yield path, labels[0], "".join(splits), parts[1 + len(splits) :]
+        clips, frames = [], collections.defaultdict(list)
+        for path, place in places.items():
+            source = sources.get(path, grouping.Source(path.stem))
+            if source.folder and self.ready_made and self.config != "crops/photos":
+                frames[path.parent].append(path)
             else:
-                unlabelled += 1
+                clips.append(self._clip(path, place, source))
+        for folder, paths in frames.items():
+            clips.append(self._clip(folder, places[paths[0]], sources[paths[0]], layout.in_frame_order(paths)))
+        self._describe(frames, sum(place.depth > 0 for path, place in places.items() if path in sources))
+        return grouping.join_fakes_to_sources(grouping.shorten_names(clips))
+
+    def _sources(self, images: dict[Path, int]) -> dict[Path, grouping.Source]:
+        if self.config == "crops/photos":
+            return grouping.find_sources(dict.fromkeys(images, 0))
+        return grouping.find_sources(images, all_frames=self.config == "crops/frames")
+
+    def _clip(self, path: Path, place: Place, source: grouping.Source, frames: tuple[Path, ...] = ()) -> Clip:
+        assert place.label is not None
+        # A fake's first folder names its method, unless it names the video.
+        names_video = source.folder and len(place.folders) <= self._levels(
+            path if frames else path.parent, source.folder
+        )
+        method = place.folders[0] if place.label == FAKE and place.folders and not names_video else ""
+        return Clip(
+            path, place.label, place.split, method, path.relative_to(self.source).as_posix(), source.name, frames
+        )
+
+    def _levels(self, folder: Path, top: Path) -> int:
+        """How many of a `Place`'s folders lie from `top` down."""
+        return max(1, sum(not words.is_filler(part) for part in folder.relative_to(top.parent).parts))
+
+    def _places(self) -> dict[Path, Place]:
+        files = list(find_media(self.source))
+        parents = {path.parent for path in files}
+        wrappers = len(Path(os.path.commonpath(parents or [self.source])).relative_to(self.source).parts)
+        read = functools.partial(self._place, wrappers)
+        places = {folder: read(folder, loosely=False) for folder in parents}
+        if len({place.label for place in places.values()} - {None}) < 2:
+            places = {folder: read(folder, loosely=True) for folder in parents}
+
+        unlabelled = collections.Counter(path.parent for path in files if places[path.parent].label is None)
+        found = ", ".join(
+            f"{folder.relative_to(self.source)}/ ({count:,})" for folder, count in unlabelled.most_common(EXAMPLES)
+        )
+        found += f" and {len(unlabelled) - EXAMPLES:,} more folders" * (len(unlabelled) > EXAMPLES)
+        if unlabelled.total() == len(files):
+            raise self.not_found(f"no folder named for real or fake, only media in {found}," if files else "no media")
         if unlabelled:
-            self.notes.append(f"{unlabelled:,} files are outside the real and fake folders, and are left out.")
+            self.notes.append(
+                f"{unlabelled.total():,} files are outside the real and fake folders, and are left out: {found}."
+            )
+        return {path: places[path.parent] for path in files if places[path.parent].label is not None}
+
+    def _place(self, wrappers: int, folder: Path, loosely: bool) -> Place:
+        """The first `wrappers` folders hold everything, so they tell nothing apart."""
+        labels, splits, folders, depth = set(), set(), [], 0
+        for level, name in enumerate(folder.relative_to(self.source).parts):
+            label, split = words.meaning(name, loosely and not labels and level >= wrappers - 1)
+            if label is not None or split:
+                labels |= {label} - {None}
+                splits |= {split} - {""}
+            elif level >= wrappers and not words.is_filler(name):
+                folders.append(name)
+                depth += bool(labels)
+        if len(labels) > 1 or len(splits) > 1:
+            raise UserError(
+                f"{folder} is under both {' and '.join(sorted(splits) if len(splits) > 1 else ('real', 'fake'))}."
+            )
+        return Place(next(iter(labels), None), "".join(splits), tuple(folders), depth)
+
+    def _describe(self, frames: dict[Path, list[Path]], in_subfolders: int) -> None:
+        framed = sum(map(len, frames.values()))
+        readings = {
+            f"{framed:,} images as the frames of {len(frames):,} videos, one in each folder": framed,
+            f"{in_subfolders - framed:,} images in subfolders as separate photos": in_subfolders > framed,
+        }
+        if self.config == "crops" and (reading := ", and ".join(text for text, holds in readings.items() if holds)):
+            self.notes.append(f"Read {reading}. To say which they are, use folder/crops/frames or folder/crops/photos.")

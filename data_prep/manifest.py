@@ -2,19 +2,16 @@
 
 import collections
 import dataclasses
+import functools
 import os
 from pathlib import Path
 
-from relafjax.data import layout
+from relafjax.data import columns, grouping, layout, version1, words
 from relafjax.data.builder import ClipBuilder
-from relafjax.data.clips import FAKE, REAL, SPLIT_NAMES, Clip
-from relafjax.data.naming import join_fakes_to_sources, name_by_path
+from relafjax.data.clips import LABELS, SPLIT_NAMES, Clip
 from relafjax.errors import UserError
 from relafjax.media.suffixes import IMAGE_SUFFIXES
 from relafjax.system import tables
-
-LABELS = {"real": REAL, "0": REAL, "0.0": REAL, "fake": FAKE, "1": FAKE, "1.0": FAKE}
-ALIASES = dict.fromkeys(("file", "filename", "file name", "filepath", "file path", "file_path"), "path")
 
 Row = tuple[int, Clip]
 
@@ -31,9 +28,12 @@ class Manifest(ClipBuilder):
         return self.source / "manifest.csv" if self.source.is_dir() else self.source
 
     def list_clips(self) -> list[Clip]:
-        table = list(tables.read(self.file, ("path", "label"), ALIASES))
+        table = list(tables.read_saved(self.file, {"path": columns.PATH_NAMES, "label": columns.LABEL_NAMES}))
+        if not table:
+            return []
+        self._columns = self._find_columns([cells for _, cells in table])
         spell = layout.Speller()
-        paths = [spell(self._path(number, cells["path"])) for number, cells in table]
+        paths = [spell(self._path(number, cells[self._columns.path])) for number, cells in table]
         root = Path(os.path.commonpath([path.parent for path in paths] or [Path()]))
         spellings: dict[str, str] = {}
         rows = []
@@ -51,30 +51,75 @@ class Manifest(ClipBuilder):
         for number, clip in {clip.path: (number, clip) for number, clip in rows}.values():
             by_key[clip.key].append((number, clip))
         clips = [self._merge(members) for members in by_key.values()]
-        if not any(cells.get("video") for _, cells in table):
-            named = name_by_path(clips)
-            clips = (
-                [dataclasses.replace(c, video=n.video) for c, n in zip(clips, named, strict=True)]
-                if has_groups
-                else named
+        has_videos = any(cells.get("video") for _, cells in table)
+        if self.rules == 1:
+            return version1.name_rows(clips, has_videos, has_groups)
+        if not (has_videos or has_groups):
+            clips = self._grouped(clips, root)
+        clips = clips if has_videos else grouping.shorten_names(clips)
+        return clips if has_groups else grouping.join_fakes_to_sources(clips)
+
+    def _find_columns(self, rows: list[dict[str, str]]) -> columns.Columns:
+        found = columns.Columns.of(rows)
+        if self.rules == 1:  # Those rules knew one column of each kind.
+            return dataclasses.replace(found, labels=found.labels[:1], splits=[s for s in found.splits if s == "split"])
+        readings = {"path": found.path, "label": found.labels[0], "split": next(iter(found.splits), "split")}
+        self.notes += [f"Read the {what} from the column {name}." for what, name in readings.items() if name != what]
+        if found.unused:
+            self.notes.append(f"These columns are not used: {', '.join(found.unused)}.")
+        return found
+
+    def _grouped(self, clips: list[Clip], root: Path) -> list[Clip]:
+        @functools.cache
+        def depth(folder: Path, method: str) -> int:
+            names = (name for name in folder.relative_to(root).parts if name.lower() != method.lower())
+            return sum(
+                words.meaning(name, loosely=True) == words.Meaning() and not words.is_filler(name) for name in names
             )
-        return clips if has_groups else join_fakes_to_sources(clips)
+
+        images = {
+            c.path: depth(c.path.parent, c.method)
+            for c in clips
+            if c.path.suffix.lower() in IMAGE_SUFFIXES and not c.frames
+        }
+        sources = grouping.find_sources(images)
+        return [dataclasses.replace(c, group=sources[c.path].name) if c.path in sources else c for c in clips]
 
     def _path(self, number: int, text: str) -> Path:
         if not text or "\0" in text:
             raise self._error(number, "it has no path")
-        return Path(os.path.normpath(self.file.parent / Path(text.replace("\\", "/")).expanduser()))
+        text = text.replace("\\", "/")
+        return Path(os.path.normpath(self.file.parent / (Path(text).expanduser() if text.startswith("~/") else text)))
 
     def _clip(self, number: int, cells: dict[str, str], path: Path, relative: Path) -> Clip:
-        label, split = cells["label"].lower(), cells.get("split", "").lower()
-        if label not in LABELS:
-            raise self._error(number, f"the label {cells['label']!r} is none of real, fake, 0 (real) and 1 (fake)")
-        if split and split not in SPLIT_NAMES:
-            raise self._error(number, f"the split {cells['split']!r} is none of train, val and test")
+        label = self._label(number, cells, relative)
+        splits = {cells[column].lower() for column in self._columns.splits} - {""}
+        if strange := splits - SPLIT_NAMES.keys():
+            raise self._error(number, f"the split {strange.pop()!r} is none of train, val and test")
+        if len(splits := {SPLIT_NAMES[split] for split in splits}) > 1:
+            raise self._error(number, f"the columns {' and '.join(self._columns.splits)} give different splits")
         video = cells.get("video") or relative.as_posix()
         group = cells.get("group") or cells.get("video") or path.stem
         frames = layout.frames_in(path) if path.is_dir() else ()
-        return Clip(path, LABELS[label], SPLIT_NAMES.get(split, ""), cells["method"], video, group, frames)
+        return Clip(path, label, "".join(splits), cells["method"], video, group, frames)
+
+    def _label(self, number: int, cells: dict[str, str], relative: Path) -> int:
+        """Some datasets write 1 for real, which only another column or the folders can show."""
+        first, *others = self._columns.labels
+        if (label := columns.label_in(first, cells[first])) is None:
+            raise self._error(
+                number, f"the label {cells[first]!r} is none of real, fake, 0 (real), 1 (fake), true and false"
+            )
+        witnesses = {f"its {column} is {cells[column]}": columns.label_in(column, cells[column]) for column in others}
+        if self.rules > 1:
+            witnesses |= {f"it lies in {name}/": words.meaning(name).label for name in relative.parts[:-1]}
+            named = {words.LABEL_WORDS[word] for word in words.words(relative.stem) if word in words.LABEL_WORDS}
+            witnesses[f"it is named {relative.name}"] = named.pop() if len(named) == 1 else None
+        if against := [text for text, says in witnesses.items() if says not in (None, label)]:
+            raise self._error(
+                number, f"its {first}, {cells[first]}, means {LABELS[label]}, but {' and '.join(against)}"
+            )
+        return label
 
     def _check_agreement(self, rows: list[Row], same: str) -> None:
         first: dict[object, Row] = {}

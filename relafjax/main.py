@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -13,6 +14,7 @@ from relafjax.errors import UserError
 from relafjax.media.settings import DETECTORS, SCORED_FRAMES
 
 OVERRIDE = "--config."
+PATH_OPTIONS = {"workdir", "output", "heatmaps", "model", "source", "out"}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -25,6 +27,10 @@ def parser() -> argparse.ArgumentParser:
         sub.set_defaults(takes_overrides=overrides)
         for positional in positionals:
             sub.add_argument(positional, metavar=positional.upper(), help=_POSITIONALS[positional])
+        if name in ("inspect", "evaluate", "predict", "report"):
+            sub.add_argument(
+                "--overwrite", action="store_true", help="replace an output that would otherwise be refused"
+            )
         if "model" in positionals:
             sub.add_argument("--model_class", metavar="pkg.mod:Class", help="lets a model of your own class be opened")
         return sub
@@ -33,7 +39,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--config", required=True, help="a built-in config's name, such as demo, or a config file")
     sub.add_argument("--workdir", help="the run's folder (default: runs/CONFIG)")
 
-    sub = verb("inspect", "count a dataset's labels, splits and gaps, without decoding", "dataset", "source")
+    sub = verb("inspect", "count a dataset's labels, splits, groups and gaps", "dataset", "source")
     sub.add_argument("--output", metavar="CSV", help="also list the clips, as a manifest")
 
     sub = verb("prepare", "build a dataset's records of face crops", "dataset", "source", overrides=True)
@@ -94,12 +100,15 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
             key, equals, value = word.removeprefix(OVERRIDE).partition("=")
             if not equals and (value := next(words, "--")).startswith("--"):
                 raise UserError(f"{word} needs a value: {word}=VALUE.")
-            overrides[key] = value
+            overrides[key] = os.path.expanduser(value)  # noqa: PTH111
         else:
             rest.append(word)
     if rest and rest[0].startswith("--") and rest[0] != "--help":
         rest.insert(0, "train")
     args = parser().parse_args(rest, argparse.Namespace(overrides=overrides))
+    for name in PATH_OPTIONS & vars(args).keys():  # A shell leaves the `~` in `--output=~/x` alone.
+        if value := getattr(args, name):
+            setattr(args, name, type(value)(os.path.expanduser(value)))  # noqa: PTH111
     if overrides and not args.takes_overrides:
         raise UserError(f"relafjax {args.verb} takes no {OVERRIDE}KEY options.")
     return args
@@ -128,6 +137,8 @@ def run() -> NoReturn:
     # After a failed read or write, which has its own message, Orbax's other transfers each report a closed loop.
     report = sys.unraisablehook
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A path may not be UTF-8.
     sys.exit(main(sys.argv[1:]))
 
 

@@ -7,17 +7,20 @@ uint8 crops in the host's ordinary memory to scores there.
 """
 
 import argparse
+import collections
 import concurrent.futures
 import multiprocessing
 import os
 import statistics
+import threading
 import time
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from experiments.speed.cases import MODELS, USUAL_MODELS, Case
 from experiments.speed.sides import OURS, RIVALS, Side, on_gpu, open_side
 from relafjax.system import tables
+
+ROUNDS = 5
 
 
 class Timing(NamedTuple):
@@ -27,17 +30,8 @@ class Timing(NamedTuple):
     profile: list[str]
 
 
-def median_step(run: Callable[[int], object], steps: int) -> float:
-    def timed(steps: int) -> float:
-        start = time.perf_counter()
-        run(steps)
-        return (time.perf_counter() - start) / steps
-
-    return statistics.median(timed(steps) for _ in range(3 if steps == 1 else 5))
-
-
 def measure(case: Case, name: str, gpu: bool, profile: bool, all_ready: Any, turn: Any) -> Timing:
-    """Sides that compile together are timed only when all are ready, and one at a time."""
+    """Sides that compile together are timed only when all are ready, and in turns, so that noise falls on all alike."""
     try:
         side: Side = open_side(name, case, gpu, turn)
         runs = side.runs if gpu else {"device": side.runs["device"]}  # A CPU has no other memory.
@@ -46,11 +40,20 @@ def measure(case: Case, name: str, gpu: bool, profile: bool, all_ready: Any, tur
         first_step = time.perf_counter() - start
         for run in runs.values():
             run(5 if gpu else 1)
-    finally:
+        steps, times = 20 if gpu else max(1, 4 // case.batch), collections.defaultdict(list)
+        for _ in range(ROUNDS):
+            all_ready.wait()
+            for source, run in runs.items():
+                with turn:
+                    start = time.perf_counter()
+                    run(steps)
+                    times[source].append((time.perf_counter() - start) / steps)
         all_ready.wait()
+    except BaseException:
+        all_ready.abort()
+        raise
     with turn:
-        steps = 20 if gpu else max(1, 8 // case.batch)
-        seconds = {start: median_step(run, steps) for start, run in runs.items()}
+        seconds = {source: statistics.median(each) for source, each in times.items()}
         return Timing(seconds, first_step, side.peak_bytes(), side.profile() if profile else [])
 
 
@@ -59,6 +62,9 @@ def measure_together(entries: list[tuple[Case, str]], gpu: bool, profile: bool) 
     with context.Manager() as manager, concurrent.futures.ProcessPoolExecutor(len(entries), context) as pool:
         shared = manager.Barrier(len(entries)), manager.Lock()
         futures = [pool.submit(measure, case, name, gpu, profile, *shared) for case, name in entries]
+        # A side that fails breaks the barrier for the others, and its own error is the one to show.
+        for future in sorted(futures, key=lambda future: isinstance(future.exception(), threading.BrokenBarrierError)):
+            future.result()
         return [future.result() for future in futures]
 
 
@@ -71,7 +77,7 @@ def main() -> None:
     parser.add_argument(
         "--rivals", nargs="*", choices=[*RIVALS, *OURS], help="default: compiled on a GPU, eager on a CPU"
     )
-    parser.add_argument("--together", type=int, default=1, metavar="N", help="compile N sides at once, to save time")
+    parser.add_argument("--together", type=int, default=1, metavar="N", help="compile N cases at once, to save time")
     parser.add_argument("--profile", action="store_true", help="also print our time by kernel")
     options = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -82,8 +88,9 @@ def main() -> None:
     rivals = (["compiled"] if gpu else ["eager"]) if options.rivals is None else options.rivals
     entries = [(Case(model, job), side) for job in jobs for model in options.models for side in ["relafjax", *rivals]]
     timings: dict[tuple[Case, str], Timing] = {}
-    for start in range(0, len(entries), options.together):
-        group = entries[start : start + options.together]
+    at_once = options.together * (1 + len(rivals))
+    for start in range(0, len(entries), at_once):
+        group = entries[start : start + at_once]
         timings.update(zip(group, measure_together(group, gpu, options.profile), strict=True))
         for case, side in group:
             print(

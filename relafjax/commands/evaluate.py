@@ -7,10 +7,10 @@ from typing import Any
 
 from relafjax import config as configs
 from relafjax.commands import setup
-from relafjax.data.datasets import Dataset
 from relafjax.data.names import DatasetName
 from relafjax.errors import UserError
 from relafjax.evaluation import testing
+from relafjax.evaluation.report import check_report_path
 from relafjax.evaluation.results import Run
 from relafjax.inference.forward import Forward
 from relafjax.ops import choice
@@ -36,13 +36,15 @@ log = logging.getLogger(__name__)
 
 def run(args: argparse.Namespace) -> None:
     is_leader, folder = runtime.start(), RunFolder(args.output)
-    evaluate(SavedModel.load(args.model, args.model_class), args.dataset, args.source, folder, args.overrides)
+    evaluate(
+        SavedModel.load(args.model, args.model_class), args.dataset, args.source, folder, args.overrides, args.overwrite
+    )
     if is_leader:
         print(f"Report: {folder.report}")
 
 
 def evaluate(
-    saved: SavedModel, name: str, source: str, folder: RunFolder, overrides: Mapping[str, Any]
+    saved: SavedModel, name: str, source: str, folder: RunFolder, overrides: Mapping[str, Any], overwrite: bool
 ) -> dict[str, Any]:
     """Prepares the dataset as the model's own data was, and adds its results to `folder`."""
     runtime.cache_compiled_code()
@@ -50,14 +52,15 @@ def evaluate(
     config = configs.override(card.config(), {**overrides, f"sources.{DatasetName.parse(name).source_key}": source})
     if fixed := [key for key in overrides if not key.startswith(ADJUSTABLE)]:
         raise UserError(f"{fixed[0]} is fixed by the model. These can change: {', '.join(ADJUSTABLE)}")
-    dataset = setup.catalogue(config).open_test_set(name, card.datasets)
+    dataset = setup.catalogue(config).open_test_set(name, saved.seen)
     dataset.require("test")
 
     with folder.claimed():
-        _check_output(folder, card.checksum, dataset)
+        _check_folder(folder, card.checksum, overwrite)
         with setup.open_runner(config) as runner:
             records = dataset.records("test", runner)
-        folder.write_record(card.config(), {}, replace=False)
+        _check_name(folder, dataset.name, testing.origin_of(card.checksum, records), overwrite)
+        folder.record_evaluation(card.config())
         kernels = choice.agree(config.kernels, runtime.compute_dtype(config.precision).name)
         log.info("Scoring on %s, with %s", runtime.describe(), kernels)
         forward = Forward(
@@ -69,14 +72,21 @@ def evaluate(
 
 
 @leader_only
-def _check_output(folder: RunFolder, model_id: str, dataset: Dataset) -> None:
-    """Results may join the same model's, but never replace another model's or another dataset's."""
+def _check_folder(folder: RunFolder, model_id: str, overwrite: bool) -> None:
+    """Results may join the same model's, but never another model's."""
     folder.record()
     run = Run(folder)
     if any(not result.details.get("origin", "").startswith(model_id) for result in run.results):
         raise UserError(f"{folder} holds another model's results. Choose another --output.")
-    earlier = run.result(dataset.name)
-    if earlier.files.scores.exists() and earlier.details["identity"] != dataset.identity():
+    run.check_metrics_path(overwrite)
+    check_report_path(folder.report, overwrite)
+
+
+@leader_only
+def _check_name(folder: RunFolder, name: str, origin: str, overwrite: bool) -> None:
+    earlier = Run(folder).result(name)
+    if earlier.files.scores.exists() and earlier.details["origin"] != origin and not overwrite:
         raise UserError(
-            f"{folder} holds results for other clips under the name {dataset.name}. Choose another --output."
+            f"{folder} holds results for other clips or crops under the name {name}. Choose another --output, or add "
+            "--overwrite."
         )

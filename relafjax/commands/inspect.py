@@ -8,9 +8,9 @@ from etils import epath
 
 from relafjax.data import layout
 from relafjax.data.builder import ClipBuilder
-from relafjax.data.clips import LABELS, SPLITS
+from relafjax.data.clips import LABELS, SPLITS, Clip
 from relafjax.data.datasets import Catalogue
-from relafjax.system import tables
+from relafjax.system import storage, tables
 
 EXAMPLES = 3
 
@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> None:
     builder = Catalogue().open(f"{args.dataset}@{args.source}", trained_on=True).builder
     print(describe(builder))
     if args.output:
-        write_manifest(builder, args.output)
+        write_manifest(builder, args.output, args.overwrite)
 
 
 def describe(builder: ClipBuilder) -> str:
@@ -37,17 +37,36 @@ def describe(builder: ClipBuilder) -> str:
         by_method = collections.Counter(clip.method for clip in builder.missing())
         lines.append("Missing in all: " + ", ".join(f"{count:,} {method}" for method, count in by_method.items()))
     lines += [f"Not the whole benchmark: {text}." for split in ("train", "test") if (text := builder.shortfall(split))]
+    lines.append(_describe_groups(builder.clips()))
     if not builder.has_own_splits:
         lines.append("It has no splits of its own. It is divided as above when trained on, and is otherwise all test.")
     return "\n".join([tables.align(rows), *map(tables.printable, lines + builder.notes)])
 
 
-def write_manifest(builder: ClipBuilder, path: epath.PathLike) -> None:
+def _describe_groups(clips: list[Clip]) -> str:
+    sizes: collections.Counter[str] = collections.Counter()
+    for clip in clips:
+        sizes[clip.group] += len(clip.files)
+    least, most = min(sizes.values()), max(sizes.values())
+    files = f"{least:,} to {most:,} files" if least < most else f"{most:,} file{'s' * (most > 1)}"
+    largest = ", ".join(f"{name} ({size:,})" for name, size in sizes.most_common(EXAMPLES))
+    return f"{len(sizes):,} groups of {files}, each taken for one source." + f" The largest: {largest}." * (most > 1)
+
+
+def write_manifest(builder: ClipBuilder, path: epath.PathLike, overwrite: bool) -> None:
     """One row for each clip; or for each frame, where a clip's folder holds other images too."""
+    storage.check_replaceable(path, overwrite)  # One that we wrote may since have been edited.
     frames_in = functools.cache(layout.frames_in)
     rows = (
-        (str(file), LABELS[clip.label], clip.split if builder.has_own_splits else "", clip.method, clip.video)
+        (
+            str(file),
+            LABELS[clip.label],
+            clip.split if builder.has_own_splits else "",
+            clip.method,
+            clip.video,
+            clip.group,
+        )
         for clip in builder.clips()
         for file in (clip.frames if clip.frames and clip.frames != frames_in(clip.path) else [clip.path])
     )
-    tables.write(path, ("path", "label", "split", "method", "video"), rows)
+    tables.write(path, ("path", "label", "split", "method", "video", "group"), rows)

@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     runtime.tune_for_cpu()
     output, heatmaps = args.output, args.heatmaps
     if output:
-        outputs.check_path(output)
+        outputs.check_path(output, args.overwrite)
     sampling_to_score(args.frames)  # A wrong number is refused before the model is loaded.
     files = list_files(args.paths)
     if heatmaps:  # Pictures from an earlier call are not inputs.

@@ -1,7 +1,7 @@
 """Finds everything that a run needs before any long work starts, and reports all that is missing at once."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ from ml_collections import ConfigDict
 from relafjax import config as configs
 from relafjax.commands import setup
 from relafjax.data.datasets import Dataset
+from relafjax.data.digests import Seen
 from relafjax.data.names import DatasetName
 from relafjax.errors import Problems, UserError, unknown
 from relafjax.models import contract, registry
 from relafjax.records.sources import FAKE, LABELS, REAL, is_selected
+from relafjax.runs import saved
 from relafjax.runs import settings as run_settings
-from relafjax.runs.saved import Card, SavedModel
 from relafjax.system import plugins, runtime
 from relafjax.system.mesh import Devices
 from relafjax.training.losses import Loss
@@ -31,7 +32,8 @@ class Plan:
     loss: Loss
     model: nn.Module
     given: contract.Variables  # those that do not start at random
-    parent: Card | None  # of `model.init_from`
+    code: list[float]  # the fingerprint of a user's own class
+    seen: Seen  # by the end of this run
     devices: Devices
     train: Dataset
     methods: list[str]
@@ -44,7 +46,7 @@ class Plan:
         reasons = {
             "no pretrained weights": model.pretrained == "none",
             "a reduced model": (model.width, model.depth) != (full.width, full.depth) or model.size < 224,
-            "started from another trained model": self.parent,
+            "started from another trained model": model.init_from,
             f"trained for a set {self.settings.steps:,} steps": self.settings.steps,
             f"trained on {shortfall}": shortfall,
         }
@@ -52,8 +54,8 @@ class Plan:
 
 
 def preflight(config: ConfigDict, begun: Mapping[str, Any]) -> Plan:
-    """`begun` has the model's fields in a run that is being resumed."""
-    problems, catalogue = Problems(), setup.catalogue(config)
+    """`begun` describes a run that is being resumed."""
+    problems, catalogue = Problems(), setup.catalogue(config, begun)
     settings, loss, methods = (
         TrainSettings(**config.train),
         Loss(**config.loss),
@@ -65,35 +67,40 @@ def preflight(config: ConfigDict, begun: Mapping[str, Any]) -> Plan:
     with problems.check():
         devices = Devices(settings.shards)
         settings.check_batch(devices.count)
-    parent = None
+    seen = Seen()
     with problems.check():
-        config = run_settings.resolve(config, begun)
+        config = run_settings.resolve(config, begun.get("model"))
         model = registry.build(config.model.to_dict(), runtime.compute_dtype(config.precision))
-        given, parent = _starting_point(config, model)
+        given, seen = _starting_point(config, model)
         shapes = contract.shapes(model, config.model.size)
         registry.overlay(shapes, given)
         Tuning(shapes, configs.comma_separated(settings.tune))
         if config.model.name not in registry.BUILT_IN:
             contract.check_training(model, shapes, config.model.size, loss.needs_features)
+        code = saved.fingerprint_of(config, train=True)
 
-    opened, learnt_from = [], parent.datasets if parent else []
-    seen: set[Path] = set()
+    opened = []
     with problems.check():
         train = catalogue.open(config.data.train, trained_on=True)
         opened.append(train)
-        learnt_from.append(train.identity())
-        seen = {clip.files[0].resolve() for split in ("train", "val") for clip in train.clips(split)}
         _check_training_set(train, methods, labels)
+        seen = seen.including(train.identity(), files_used(train, methods))
     for name in _test_names(config):
         with problems.check():
-            opened.append(catalogue.open_test_set(name, learnt_from))
+            opened.append(catalogue.open_test_set(name, seen))
             opened[-1].require("test")
-            _check_apart(seen, opened[-1])
     with problems.check():
         ready_made = bool(opened) and all(dataset.builder.ready_made for dataset in opened)
         dataclasses.replace(catalogue.recipe, ready_made=ready_made).fetch_models()
     problems.raise_any()
-    return Plan(config, settings, loss, model, given, parent, devices, train, methods, labels, opened[1:])
+    return Plan(config, settings, loss, model, given, code, seen, devices, train, methods, labels, opened[1:])
+
+
+def files_used(dataset: Dataset, methods: list[str]) -> Iterator[Path]:
+    """Those that a run is trained or validated on."""
+    for clip in (*dataset.clips("train"), *dataset.clips("val")):
+        if is_selected(clip.label, clip.method, methods):
+            yield from clip.files
 
 
 def _test_names(config: ConfigDict) -> list[str]:
@@ -101,11 +108,11 @@ def _test_names(config: ConfigDict) -> list[str]:
     return [] if config.data.test == "none" else configs.comma_separated(config.data.test) or [config.data.train]
 
 
-def _starting_point(config: ConfigDict, model: nn.Module) -> tuple[contract.Variables, Card | None]:
+def _starting_point(config: ConfigDict, model: nn.Module) -> tuple[contract.Variables, Seen]:
     if not config.model.init_from:
-        return registry.pretrained_variables(model, config.model.pretrained), None
-    parent = SavedModel.load(config.model.init_from, config.model.name)
-    return parent.variables, parent.card
+        return registry.pretrained_variables(model, config.model.pretrained), Seen()
+    parent = saved.SavedModel.load(config.model.init_from, config.model.name)
+    return parent.variables, parent.seen
 
 
 def _check_source_keys(config: ConfigDict) -> None:
@@ -127,10 +134,5 @@ def _check_training_set(dataset: Dataset, methods: list[str], trained_labels: tu
         if absent := [LABELS[label] for label in needed if label not in labels]:
             raise UserError(
                 f"{dataset.name} has no {' or '.join(absent)} clips in its {split} split. Training needs both "
-                "classes in train and in val; `relafjax inspect` shows the counts."
+                "classes in train and in val; `relafjax inspect` shows the counts and the groups."
             )
-
-
-def _check_apart(seen: set[Path], test: Dataset) -> None:
-    if shared := [clip.path for clip in test.clips("test") if clip.files[0].resolve() in seen]:
-        raise UserError(f"{len(shared):,} test clips of {test.name} are trained or validated on, such as {shared[0]}.")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from relafjax.evaluation.report import write_report
+from relafjax.evaluation.report import check_report_path, write_report
 from relafjax.evaluation.results import find_runs
 from relafjax.runs.folder import RunFolder
 
@@ -10,7 +10,9 @@ from relafjax.runs.folder import RunFolder
 def run(args: argparse.Namespace) -> None:
     runs = [run for folder in args.runs for run in find_runs(folder)]
     path = args.output or RunFolder(args.runs[0] if len(args.runs) == 1 else ".").report
+    check_report_path(path, args.overwrite)
     if len(runs) == 1 and not args.output:
+        runs[0].check_metrics_path(args.overwrite)
         runs[0].write_metrics()
     write_report(runs, path)
     print(f"Report: {path}")

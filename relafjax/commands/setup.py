@@ -1,20 +1,30 @@
 """Turns a config into the small values that the other rooms take."""
 
 import contextlib
+from collections.abc import Mapping
+from typing import Any
 
 from ml_collections import ConfigDict
 
+from relafjax.data.builder import RULES
 from relafjax.data.datasets import Catalogue
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.records import runners
 from relafjax.records.recipe import Recipe
 
 
-def catalogue(config: ConfigDict) -> Catalogue:
+def catalogue(config: ConfigDict, begun: Mapping[str, Any] | None = None) -> Catalogue:
+    """`begun` describes a run that is being resumed, which reads its files as it did when it began."""
     data = config.data
     faces = FaceSettings(**data.faces, size=config.model.size)
     recipe = Recipe(Sampling(**data.sampling), faces, landmarks=data.augment.self_blend > 0)
-    return Catalogue(recipe, config.sources.to_dict(), data.records, data.test_subsets)
+    return Catalogue(
+        recipe,
+        config.sources.to_dict(),
+        data.records,
+        data.test_subsets,
+        1 if (begun or {}).get("version") == 1 else RULES,
+    )
 
 
 def open_runner(config: ConfigDict) -> contextlib.AbstractContextManager[runners.Runner]:

@@ -5,9 +5,11 @@ import logging
 
 from relafjax import config as configs
 from relafjax.commands import setup
+from relafjax.commands.preflight import files_used
 from relafjax.commands.train import train_and_evaluate
+from relafjax.data.digests import Seen
 from relafjax.errors import Problems, UserError
-from relafjax.runs import saved
+from relafjax.runs import saved, settings
 from relafjax.sweeps.jobs import Job
 from relafjax.sweeps.sweep import Sweep
 from relafjax.system import hosts, runtime, storage
@@ -40,10 +42,12 @@ def run_jobs(sweep: Sweep, only: int | None = None) -> None:
 
     failed = Problems()
     for job, digests in ready:
-        if digests.items() <= hosts.on_leader(job.tested).items():
-            continue
-        log.info("Running %s", job.folder)
         with failed.check(unless=Preempted):
+            if digests.items() <= hosts.on_leader(job.tested).items():
+                config = settings.resolve(job.config, job.folder.begun().get("model"))
+                job.folder.check_resumable(config, saved.fingerprint_of(config, train=True))  # Its class may be edited.
+                continue
+            log.info("Running %s", job.folder)
             train_and_evaluate(configs.override(job.config, {"data.test": ",".join(digests)}), job.folder.path)
             job.mark_tested(digests)
     if failed.messages:
@@ -55,14 +59,16 @@ def _available(job: Job, absent: Problems) -> dict[str, str]:
     """For each of the job's test sets that is there, a digest of the files to train and test on."""
     digests = {}
     with absent.check():
-        catalogue, parent = setup.catalogue(job.config), job.config.model.init_from
+        catalogue, parent = setup.catalogue(job.config, job.folder.begun()), job.config.model.init_from
         train = catalogue.open(job.config.data.train, trained_on=True)
         train.require("train")
-        keys, learnt_from = [train.key("train"), train.key("val")], [train.identity()]
-        learnt_from += saved.Card.read(saved.find_folder(parent)).datasets if parent else []
+        keys, seen = [train.key("train"), train.key("val")], Seen()
+        if parent:
+            seen = saved.Card.read(saved.find_folder(parent)).seen(saved.find_folder(parent))
+        seen = seen.including(train.identity(), files_used(train, configs.comma_separated(job.config.data.methods)))
         for name in job.tests:
             with absent.check():
-                test = catalogue.open_test_set(name, learnt_from)
+                test = catalogue.open_test_set(name, seen)
                 test.require("test")
                 digests[name] = storage.digest([*keys, test.key("test")])
     return digests

@@ -16,6 +16,8 @@ from relafjax.batches.augment import Augmentation
 from relafjax.commands import setup
 from relafjax.commands.preflight import Plan, preflight
 from relafjax.data.clips import sample_each_class
+from relafjax.data.datasets import Dataset
+from relafjax.errors import UserError
 from relafjax.evaluation import testing
 from relafjax.evaluation.concerns import concerns
 from relafjax.evaluation.metrics import choose_threshold
@@ -25,6 +27,7 @@ from relafjax.inference.forward import Forward, Weights
 from relafjax.media.settings import sampling_to_score
 from relafjax.models.contract import Variables
 from relafjax.ops import choice
+from relafjax.records import leaks
 from relafjax.records.reading import Records
 from relafjax.records.runners import Runner
 from relafjax.records.sources import is_selected
@@ -46,6 +49,7 @@ class Data(NamedTuple):
     val: Records
     val_as_predicted: Records
     tests: list[Records]
+    crops: dict[str, str]  # identifies those of train and val
 
 
 def run(args: argparse.Namespace) -> None:
@@ -60,7 +64,7 @@ def train_and_evaluate(config: ConfigDict, workdir: epath.PathLike) -> dict[str,
     """Returns what it writes to `metrics.json`. Work that is already done is not repeated."""
     runtime.cache_compiled_code()
     folder = RunFolder(workdir)
-    plan = preflight(config, folder.begun_model())
+    plan = preflight(config, folder.begun())
     config = plan.config
 
     with folder.claimed():
@@ -81,17 +85,37 @@ def train_and_evaluate(config: ConfigDict, workdir: epath.PathLike) -> dict[str,
 
 def _prepare(plan: Plan, folder: RunFolder) -> Data:
     """Each refusal comes as early as what it rests on is known."""
-    folder.check_resumable(plan.config)
+    folder.check_resumable(plan.config, plan.code)
     with setup.open_runner(plan.config) as runner:
         train, val = plan.train.records("train", runner), plan.train.records("val", runner)
         crops = {"train": train.content, "val": val.content}
-        folder.check_resumable(plan.config, crops)
+        folder.check_resumable(plan.config, plan.code, crops)
+        _check_division(plan.train, val, train)
         as_predicted = val if plan.train.builder.ready_made else _validation_as_predict_sees_it(plan, runner)
         tests = [dataset.records("test", runner) for dataset in plan.tests]
     for records in (val, as_predicted):
         pipeline.rows_by_class(records, records.rows(plan.methods))
-    folder.write_record(plan.config, crops)
-    return Data(train, val, as_predicted, tests)
+    for dataset, records in zip(plan.tests, tests, strict=True):
+        _check_division(dataset, records, train)
+    return Data(train, val, as_predicted, tests, crops)
+
+
+def _check_division(dataset: Dataset, held_out: Records, train: Records) -> None:
+    if held_out.split not in dataset.builder.unproven_splits:
+        return
+    if (twins := leaks.find_twins(held_out, train)).pairs:
+        found = (
+            f"{len(twins.pairs):,} of {twins.sampled:,} {held_out.split} crops of {dataset.name} look almost the same "
+            f"as a training crop, such as {' and '.join(twins.pairs[0])}."
+        )
+        if not twins.show_a_leak:
+            return log.warning("%s", found)
+        raise UserError(
+            f"{found} They seem to share a source, so results would be too good. Say which files belong together: put "
+            "each video's frames in a folder of its own; or write a manifest with `relafjax inspect --output`, and "
+            "correct its group column, or fill in its split column."
+        )
+    return None
 
 
 def _validation_as_predict_sees_it(plan: Plan, runner: Runner) -> Records:
@@ -109,6 +133,7 @@ def _train(
     config, augment = plan.config, Augmentation(**plan.config.data.augment)
     classes = pipeline.rows_by_class(data.train, data.train.rows(plan.methods), plan.labels)
     schedule = Schedule(plan.settings, max(map(len, classes)))
+    folder.record_training(config, plan.code, data.crops, schedule.steps)
     trainer = Trainer(
         plan.model, config.model.size, schedule, plan.loss, augment, plan.devices, kernels.form, config.seed
     )
@@ -116,7 +141,7 @@ def _train(
         "Training %s (%s parameters; %s) for %s steps, in %s on %s, with %s",
         config.model.name,
         f"{parameter_overview.count_parameters(trainer.state_shapes.params):,}",
-        f"from {config.model.init_from}" if plan.parent else f"pretrained: {config.model.pretrained}",
+        f"from {config.model.init_from}" if config.model.init_from else f"pretrained: {config.model.pretrained}",
         f"{schedule.steps:,}",
         runtime.compute_dtype(config.precision),
         runtime.describe(),
@@ -151,10 +176,10 @@ def _export(
         training = {
             "step": standing.best_step,
             "validation_auc": standing.best_auc,
-            "dataset": plan.train.identity(),
-            "earlier_datasets": plan.parent.datasets if plan.parent else [],
+            **saved.provenance(plan.seen),
+            "fingerprint": saved.fingerprint_of(plan.config, train=False),
             "caveats": plan.caveats(),
         }
         card = saved.Card(saved.portable_settings(plan.config), threshold, training, checksum)
-        saved.SavedModel(card, best).save(folder.model)
+        saved.SavedModel(card, best, plan.seen).save(folder.model)
     return checksum

@@ -13,12 +13,14 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from relafjax.data.clips import SPLITS, Clip, divide
+from relafjax.data.division import divide_by_content
 from relafjax.errors import UserError, unknown
 from relafjax.records import reading
 from relafjax.records.prepare import Order
 from relafjax.records.recipe import Recipe
 
 VALIDATION_SHARE = 0.1
+RULES = 2  # for reading and dividing users' own files. A run keeps those that it began under.
 
 
 class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
@@ -58,7 +60,10 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
             choices = (f"{self.name}/{config}".rstrip("/") for config in self.CONFIGS)
             raise unknown("dataset", f"{self.name}/{config}", choices)
         self.notes: list[str] = []  # for `inspect` and the log
-        self.has_own_splits = True  # known once the clips are listed
+        self.rules = RULES
+        # Known once the clips are listed. A split is unproven if we made it from groups that no benchmark gave.
+        self.has_own_splits = True
+        self.unproven_splits: tuple[str, ...] = ()
         self._is_built = False  # TFDS reads `info` as it starts, which must not list the clips.
         super().__init__(data_dir=data_dir or None)
         self._is_built = True
@@ -75,7 +80,7 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
     @property
     def ready_made(self) -> bool:
         """Whether the clips are face crops already."""
-        return self.config == "crops"
+        return self.config.partition("/")[0] == "crops"
 
     @property
     def benchmark(self) -> str:
@@ -172,14 +177,21 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
             by_split[clip.split].append(clip)
         if by_split[""]:
             if self.trained_on:
-                by_split[""] = divide(by_split[""], {"test": VALIDATION_SHARE, "val": VALIDATION_SHARE})
+                by_split[""] = self._divide(by_split[""], ("test", "val"), lambda clip: clip.group)
             else:
                 by_split[""] = [dataclasses.replace(clip, split="test") for clip in by_split[""]]
             self.has_own_splits = False
         elif by_split["train"] and not by_split["val"]:
             training = by_split["train"]
-            by_split["train"] = divide(training, {"val": VALIDATION_SHARE}, self.validation_unit(training))
+            by_split["train"] = self._divide(training, ("val",), self.validation_unit(training))
         return [clip for clips in by_split.values() for clip in clips]
+
+    def _divide(self, clips: list[Clip], splits: tuple[str, ...], by: Callable[[Clip], str]) -> list[Clip]:
+        shares = dict.fromkeys(splits, VALIDATION_SHARE)
+        if self.rules == 1 or self.FOLDERS or self.official_counts():  # A benchmark is divided alike for everyone.
+            return divide(clips, shares, by)
+        self.unproven_splits = splits
+        return divide_by_content(clips, shares, by)
 
     def _info(self) -> tfds.core.DatasetInfo:
         return reading.empty_info(self.data_dir)

@@ -1,4 +1,4 @@
-"""A dataset as a list of labelled clips, and the division of clips that have no official split."""
+"""A dataset as a list of labelled clips, and how a benchmark that lacks a split is divided."""
 
 import collections
 import dataclasses
@@ -42,10 +42,13 @@ class Clip:
     def __post_init__(self) -> None:
         if self.label not in (REAL, FAKE) or self.split not in (*SPLITS, ""):
             raise ValueError(f"{self.path}: the label must be 0 or 1, and the split one of {SPLITS} or empty.")
-        video = (self.video or self.path.stem).encode(errors="backslashreplace").decode()
-        object.__setattr__(self, "method", self.method or LABELS[self.label])
-        object.__setattr__(self, "video", video)
-        object.__setattr__(self, "group", self.group or video)
+        video = self.video or self.path.stem
+        for name, text in (
+            ("video", video),
+            ("method", self.method or LABELS[self.label]),
+            ("group", self.group or video),
+        ):
+            object.__setattr__(self, name, text.encode(errors="backslashreplace").decode())  # A path may not be UTF-8.
 
     @property
     def key(self) -> str:

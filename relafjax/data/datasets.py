@@ -1,15 +1,18 @@
 """From a dataset's name to its builder and its records."""
 
+import contextlib
 import dataclasses
+import functools
 import inspect
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from relafjax.data import layout
-from relafjax.data.builder import ClipBuilder
+from relafjax.data.builder import RULES, ClipBuilder
 from relafjax.data.clips import Clip
+from relafjax.data.digests import Identity, Seen
 from relafjax.data.names import DatasetName
 from relafjax.errors import UserError
 from relafjax.records.perturbations import Perturbation
@@ -18,28 +21,53 @@ from relafjax.records.recipe import Recipe
 from relafjax.records.runners import Runner
 from relafjax.system import plugins, storage
 
-Identity = dict[str, str]
-
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """A builder, as a run uses it. `name` is as the user gave it."""
+    """A builder, as a run uses it.
+
+    Attributes:
+        name: As the user gave it.
+        seen: For a test set, what the model has seen. No such clip is tested on.
+    """
 
     name: str
     builder: ClipBuilder
     test_subset: bool = False
+    seen: Seen = dataclasses.field(default_factory=Seen)
 
     def clips(self, split: str) -> list[Clip]:
-        clips = self.builder.clips(split)
-        return self.builder.paper_subset(clips) if split == "test" and self.test_subset else clips
+        if split != "test":
+            return self.builder.clips(split)
+        return [clip for clip in self._test_clips if clip.group not in self._seen_groups]
+
+    @property
+    def left_out(self) -> int:
+        """Test clips that the model has seen, or that share their source with one that it has."""
+        return len(self._test_clips) - len(self.clips("test"))
 
     def is_subset(self, split: str) -> bool:
-        return len(self.clips(split)) < len(self.builder.clips(split))
+        return split == "test" and len(self._test_clips) < len(self.builder.clips(split))
+
+    @functools.cached_property
+    def _test_clips(self) -> list[Clip]:
+        clips = self.builder.clips("test")
+        return self.builder.paper_subset(clips) if self.test_subset else clips
+
+    @functools.cached_property
+    def _seen_groups(self) -> set[str]:
+        seen = self.seen.holds_any([clip.files for clip in self._test_clips])
+        return {clip.group for clip, is_seen in zip(self._test_clips, seen, strict=True) if is_seen}
 
     def require(self, split: str) -> None:
         """Raises unless this split can be prepared."""
+        if split == "test" and self.left_out and not self.clips(split):
+            raise UserError(
+                f"The model was trained or validated on all {self.left_out:,} test clips of {self.name}, or on their "
+                "sources, so none is left to test it on."
+            )
         if not self.clips(split):
             gone = self.builder.missing(split)
             example = f" ({len(gone):,} are listed but absent, such as {gone[0].path})" if gone else ""
@@ -51,6 +79,12 @@ class Dataset:
             log.info("%s: %s", self.name, self.builder.notes.pop(0))
         records = self.builder.order(split, self.clips(split)).prepare(runner)
         log.info("%s %s%s: %s", self.name, split, " (the paper's subset)" * self.is_subset(split), records.summary())
+        if split == "test" and self.left_out:
+            log.warning(
+                "%s: %s clips are left out, since the model was trained or validated on them or their sources",
+                self.name,
+                f"{self.left_out:,}",
+            )
         return records
 
     def key(self, split: str) -> str:
@@ -60,7 +94,8 @@ class Dataset:
     def identity(self) -> Identity:
         """The same for two datasets that list the same clips, wherever they lie."""
         clips = storage.digest([(clip.key, clip.label) for clip in self.builder.clips()])
-        return {"benchmark": self.builder.benchmark, "clips": clips}
+        rules = {} if self.builder.rules == 1 else {"rules": str(self.builder.rules)}
+        return {"benchmark": self.builder.benchmark, "clips": clips, **rules}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +112,7 @@ class Catalogue:
     sources: Mapping[str, str] = dataclasses.field(default_factory=dict)
     records: str = ""
     test_subsets: bool = False
+    rules: int = RULES
 
     def open(self, text: str, trained_on: bool) -> Dataset:
         name, recipe = DatasetName.parse(text), self.recipe
@@ -87,19 +123,30 @@ class Catalogue:
             perturbation.check_installed()
             recipe = dataclasses.replace(recipe, perturbation=perturbation)
         builder = builder_class(source, name.config, trained_on, self.records)
-        builder.recipe = recipe
-        return Dataset(text, builder, self.test_subsets)
+        builder.recipe, builder.rules = recipe, self.rules
+        return Dataset(str(name), builder, self.test_subsets)
 
-    def open_test_set(self, text: str, trained_on: Sequence[Identity]) -> Dataset:
-        """For a model that has learnt from these datasets, none of whose training clips may pass for a test clip."""
-        dataset = self.open(text, trained_on=False)
+    def open_test_set(self, text: str, seen: Seen) -> Dataset:
+        """For a model that has `seen` these. The dataset that it was trained on is divided as it was then."""
+        if self.rules > 1 and any("rules" not in identity for identity in seen.datasets):
+            with contextlib.suppress(UserError):  # What the earlier rules cannot read, they did not train on.
+                earlier = dataclasses.replace(self, rules=1).open(text, trained_on=True)
+                if earlier.identity() in seen.datasets and not earlier.builder.has_own_splits:
+                    return dataclasses.replace(earlier, seen=seen)
+
+        dataset = dataclasses.replace(self.open(text, trained_on=False), seen=seen)
         identity = dataset.identity()
-        if any({identity["benchmark"], seen["benchmark"]} == {"celeb_df_v1", "celeb_df_v2"} for seen in trained_on):
+        if any({identity["benchmark"], old["benchmark"]} == {"celeb_df_v1", "celeb_df_v2"} for old in seen.datasets):
             raise UserError(
                 f"The two versions of Celeb-DF share videos, so a model trained on one cannot be tested on {text}."
             )
-        if identity in trained_on and not dataset.builder.has_own_splits:
-            return self.open(text, trained_on=True)
+        # Other files may have the same names.
+        if (
+            identity in seen.datasets
+            and not dataset.builder.has_own_splits
+            and (dataset.left_out or not seen.is_complete)
+        ):
+            return dataclasses.replace(self.open(text, trained_on=True), seen=seen)
         return dataset
 
     def _default_source(self, builder: type[ClipBuilder], key: str) -> Path | str:

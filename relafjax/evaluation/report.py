@@ -28,8 +28,13 @@ CURVES = {
     "train/gradient_norm": "Gradient norm",
     "train/crops_a_second": "Crops a second",
 }
+TITLE = b"<title>relafjax: "
 SKIPPED_SHOWN = 50
 VARIED_IN_A_MAP = ("seed", "data.methods", "data.test")
+
+
+def check_report_path(path: epath.PathLike, overwrite: bool) -> None:
+    storage.check_replaceable(path, overwrite, lambda start: TITLE in start)
 
 
 def write_report(runs: Sequence[Run], path: epath.PathLike) -> None:

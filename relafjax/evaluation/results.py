@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,9 +23,6 @@ class Result:
     """One test set's files in a folder of results."""
 
     files: ResultFiles
-
-    def comes_from(self, origin: str) -> bool:
-        return self.files.scores.exists() and self.details.get("origin") == origin
 
     @property
     def dataset(self) -> str:
@@ -68,6 +66,7 @@ class Result:
         }
         summary["methods"] = self._by_method()
         summary["coverage"] = dict(collections.Counter(row["status"] for row in self.coverage))
+        summary["left_out"] = self.details.get("left_out")
         summary["caveats"] = self.details.get("caveats", [])
         if absent := [name for label, name in enumerate(LABELS) if label not in scores.video_labels]:
             summary["undefined"] = f"No {' or '.join(absent)} clip was scored, so AUC, AP and EER are undefined."
@@ -109,6 +108,10 @@ class Run:
     @functools.cached_property
     def history(self) -> History:
         return storage.read_json(self.folder.history) if self.folder.history.exists() else {}
+
+    def check_metrics_path(self, overwrite: bool) -> None:
+        ours = re.compile(rb'\{\}\n$|\{\n  ".*": \{\n    "frame": \{\n      "auc": ')
+        storage.check_replaceable(self.folder.metrics, overwrite, ours.match)
 
     def write_metrics(self) -> dict[str, Any]:
         summaries = {result.dataset: result.summary for result in self.results}

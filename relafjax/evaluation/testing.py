@@ -1,11 +1,11 @@
 """Scores a model on test sets, once each, and writes the metrics and the report."""
 
-import functools
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 from relafjax.data.datasets import Dataset
+from relafjax.data.names import DatasetName
 from relafjax.evaluation.metrics import NAMES
 from relafjax.evaluation.mistakes import worst_mistakes
 from relafjax.evaluation.report import write_report
@@ -32,8 +32,8 @@ def score_test_set(
     model_caveats: Sequence[str],
 ) -> None:
     """Does nothing if this model has already been scored on these records."""
-    result, origin = Run(folder).result(dataset.name), f"{model_id}:{records.content}"
-    if hosts.on_leader(functools.partial(result.comes_from, origin)):
+    origin = origin_of(model_id, records)
+    if _is_scored(folder, dataset.name, origin):
         return
     scores = score_records(forward, weights, records, records.rows(), f"Testing on {dataset.name}")
     caveats = list(model_caveats)
@@ -41,14 +41,32 @@ def score_test_set(
         caveats.append(f"tested on {shortfall}")
     if len(scores.videos) < USABLE_SHARE * len(dataset.clips("test")):
         caveats.append(f"only {len(scores.videos):,} of {len(dataset.clips('test')):,} test clips gave a face")
+    if not dataset.seen.is_complete:
+        caveats.append("overlap with the model's training files was not checked, since it has no digests of them")
+    if dataset.left_out and dataset.builder.has_own_splits:
+        caveats.append(f"{dataset.left_out:,} test clips are left out for overlapping with training")
     details = {
         "dataset": dataset.name,
         "origin": origin,
         "identity": dataset.identity(),
         "caveats": caveats,
+        "left_out": dataset.left_out if dataset.left_out or dataset.seen.is_complete else None,
         "subset": dataset.is_subset("test"),
     }
-    _write(result.files, scores, records, details)
+    _write(folder.result(dataset.name), scores, records, details)
+
+
+def origin_of(model_id: str, records: Records) -> str:
+    """The same for the same weights on the same crops."""
+    return f"{model_id}:{records.content}"
+
+
+@hosts.leader_only
+def _is_scored(folder: RunFolder, dataset: str, origin: str) -> bool:
+    """Also under another name, if the dataset has only moved."""
+    name = DatasetName.parse(dataset).anywhere()
+    twins = (result for result in Run(folder).results if result.details.get("origin") == origin)
+    return any(DatasetName.parse(result.dataset).anywhere() == name for result in twins)
 
 
 @hosts.leader_only

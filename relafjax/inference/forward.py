@@ -37,7 +37,7 @@ class Forward:
         self, model: nn.Module, size: int, form: Form, devices: Devices, device_batch: int = ACCELERATOR_BATCH
     ) -> None:
         if devices.platform == "cpu":
-            device_batch = max(1, min(32, CPU_BATCH_PIXELS // size**2))
+            device_batch = max(1, min(device_batch, 32, CPU_BATCH_PIXELS // size**2))
         self.devices, self._model, self._form = devices, model, form.on(devices.mesh)
         self.batch = jax.ShapeDtypeStruct(
             (device_batch * devices.count, size, size, 3), np.uint8, sharding=devices.by_row

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from relafjax.errors import UserError
 from relafjax.inference.detector import Prediction
 from relafjax.runs.saved import Threshold
-from relafjax.system import tables
+from relafjax.system import storage, tables
 
 COLUMNS = ("path", "status", "score", "verdict", "faces")
 TABLE_ROW = "{:<10}  {:>6}  {:<7}  {:>5}  {}"
@@ -33,9 +34,11 @@ def describe(threshold: Threshold) -> str:
     )
 
 
-def check_path(path: Path) -> None:
+def check_path(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in (".csv", ".json"):
         raise UserError(f"--output must end in .csv or .json, and {path} does not.")
+    ours = re.compile(rb'%s\r\n|\[\n(\]\n|  \{"path": .*"verdict": .*"frames": )' % ",".join(COLUMNS).encode())
+    storage.check_replaceable(path, overwrite, ours.match)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Images and videos as 8-bit RGB frames, the right way up."""
 
 import abc
+import errno
 import os
 import re
 import struct
@@ -22,11 +23,26 @@ from relafjax.media.suffixes import IMAGE_SUFFIXES
 MAX_PIXELS = 120_000_000
 IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 SEEK_BEYOND = 600  # frames; a shorter gap is decoded, which is exact and about as quick
+MACHINE_ERRORS = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
 DECODABLE_SHARE = 0.9  # some codecs have a few packets that are not frames
 
 
 class Unreadable(Exception):
     """A file that cannot be decoded. The message says why."""
+
+
+class MachineFailure(Unreadable):
+    """Reading failed for want of memory or some other resource, which says nothing about the file."""
+
+
+def blame(error: Exception, message: str) -> Unreadable:
+    """The exception for an error that came up while a file was read."""
+    if isinstance(error, MachineFailure):
+        return error
+    exhausted = isinstance(error, MemoryError) or re.search("Insufficient memory|bad_alloc|out of memory", str(error))
+    if exhausted or getattr(error, "errno", None) in MACHINE_ERRORS:
+        return MachineFailure("the machine ran out of memory" if exhausted else f"the machine failed: {error}")
+    return Unreadable(message)
 
 
 class Frame(NamedTuple):
@@ -87,8 +103,9 @@ class Stills(Footage):
             with _open_image(path) as image:
                 return Frame(self._numbers[position], None, _to_rgb(image))
         except Exception as error:  # Pillow's decoders raise many kinds.
-            if self.count == 1:
-                raise Unreadable(f"damaged image: {error}") from error
+            failure = blame(error, f"damaged image: {error}")
+            if self.count == 1 or isinstance(failure, MachineFailure):
+                raise failure from error
             self.note = f"{path.name} is unreadable: {error}"
             return None
 
@@ -110,7 +127,7 @@ class Animation(Footage):
                 self._image.seek(self._position)
             return Frame(position, self._seconds, _to_rgb(self._image))
         except Exception as error:
-            raise Unreadable(f"damaged at frame {self._position}: {error}") from error
+            raise blame(error, f"damaged at frame {self._position}: {error}") from error
 
     def close(self) -> None:
         self._image.close()
@@ -237,7 +254,7 @@ def _open_image(path: Path) -> Image.Image:
     except UnidentifiedImageError:
         raise
     except OSError as error:
-        raise Unreadable(error.strerror or f"damaged image: {error}") from error
+        raise blame(error, error.strerror or f"damaged image: {error}") from error
     _check_pixels(*image.size)
     return image
 

@@ -10,7 +10,7 @@ import numpy as np
 from relafjax.errors import UserError
 from relafjax.media import detect
 from relafjax.media.crop import crop_face, resize
-from relafjax.media.decode import Footage, Frame, Unreadable, open_footage
+from relafjax.media.decode import Footage, Frame, MachineFailure, Unreadable, blame, open_footage
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.media.tracking import Sighting, main_person
 
@@ -66,6 +66,8 @@ def one_person(
     if mask and most_faces > 1:
         try:
             sightings = list(_under_mask(sightings, mask, shape))
+        except MachineFailure:
+            raise
         except Unreadable as error:
             note = f"its mask was not used: {error}"
     return Extraction([crops[index] for index in main_person(sightings)], len(positions), most_faces, note)
@@ -102,7 +104,7 @@ def failures_as_unreadable() -> Iterator[None]:
     except (Unreadable, UserError):
         raise
     except Exception as error:
-        raise Unreadable(f"{type(error).__name__}: {error}") from error
+        raise blame(error, f"{type(error).__name__}: {error}") from error
 
 
 def ready_made(footage: Footage, frames: int, size: int, distort: Distortion = unchanged) -> Extraction:

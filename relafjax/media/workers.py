@@ -4,6 +4,8 @@ import concurrent.futures
 import os
 import queue
 import signal
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeVar
 
@@ -11,11 +13,11 @@ import cv2
 import loky
 from loky.process_executor import TerminatedWorkerError
 
-from relafjax.media.decode import Unreadable
+from relafjax.media.decode import MachineFailure, Unreadable
 from relafjax.system.threads import map_ahead
 
 TIME_LIMIT = 1800  # seconds for one file
-IDLE_LIMIT = 20  # seconds, after which a process exits; that also ends any whose parent was killed
+IDLE_LIMIT = 20  # seconds, after which a process exits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -47,12 +49,14 @@ class Workers:
         """`function(*arguments)` in a worker. Raises `Unreadable` if it hangs, or kills its process twice."""
         try:
             return self._attempt(function, arguments)
-        except TerminatedWorkerError:
+        except (TerminatedWorkerError, MachineFailure):
             pass  # Perhaps not the file's fault: the system kills processes too.
         try:
             return self._attempt(function, arguments)
         except TerminatedWorkerError as error:
             self._attempt(os.getpid, ())  # If no worker can start at all, that must not be blamed on the files.
+            if "SIGKILL(" in str(error):  # A decoder's own fault ends in another signal.
+                raise MachineFailure("the system killed its process, as it does when memory runs out") from error
             raise Unreadable("it crashed the decoder") from error
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 2) -> Iterator[Result]:
@@ -66,7 +70,9 @@ class Workers:
             if self._closed:
                 raise concurrent.futures.CancelledError
             if process is None:
-                process = loky.ProcessPoolExecutor(1, timeout=IDLE_LIMIT, initializer=_start, env=_ONE_THREAD)
+                process = loky.ProcessPoolExecutor(
+                    1, timeout=IDLE_LIMIT, initializer=_start, initargs=(os.getpid(),), env=_ONE_THREAD
+                )
                 self._started.add(process)
             try:
                 return process.submit(function, *arguments).result(TIME_LIMIT)
@@ -84,7 +90,14 @@ class Workers:
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONFAULTHANDLER": ""}
 
 
-def _start() -> None:
+def _exit_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _start(parent: int) -> None:
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()  # A killed parent cannot end us.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     cv2.setNumThreads(1)
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # What matters is raised.

@@ -16,7 +16,7 @@ from relafjax.records import reading
 from relafjax.records.contact_sheet import write_contact_sheet
 from relafjax.records.recipe import Recipe
 from relafjax.records.runners import Runner, local_runner
-from relafjax.records.shards import Shard, outcome_of
+from relafjax.records.shards import Shard, blames_the_clip_wrongly, outcome_of
 from relafjax.records.sources import Source
 from relafjax.system import locks, storage
 from relafjax.system.progress import progress_bar
@@ -65,26 +65,36 @@ class Order:
         return self.root / "relafjax" / name / f"{self.split}-{self.key}"
 
     def is_prepared(self) -> bool:
-        return (self.folder / reading.INDEX_FILE).exists()
+        return self._finished() is not None
 
     def prepare(self, runner: Runner | None = None) -> reading.Records:
+        """Builds whichever shards are not there, or are no longer whole."""
         title = f"{self.dataset} {self.split}"
-        if not self.is_prepared():
-            self.recipe.fetch_models()
-            with locks.held(self.folder, lambda: log.info("Waiting for another run that is preparing %s", title)):
-                if not self.is_prepared():
-                    template = tfds.core.ShardedFileTemplate(
-                        data_dir=self.folder,
-                        dataset_name=reading.DATASET_NAME,
-                        split=self.split,
-                        filetype_suffix="array_record",
-                    )
-                    shards = _plan(template, self.clips, self.recipe)
-                    _build(shards, title, runner)
-                    _publish(
-                        template, shards, self.missing, {"split": self.split, "recipe": dataclasses.asdict(self.recipe)}
-                    )
+        if (records := self._finished()) is not None:
+            return records
+        self.recipe.fetch_models()
+        with locks.held(self.folder, lambda: log.info("Waiting for another run that is preparing %s", title)):
+            if not self.is_prepared():
+                (self.folder / reading.INDEX_FILE).unlink(missing_ok=True)
+                template = tfds.core.ShardedFileTemplate(
+                    data_dir=self.folder,
+                    dataset_name=reading.DATASET_NAME,
+                    split=self.split,
+                    filetype_suffix="array_record",
+                )
+                shards = _plan(template, self.clips, self.recipe)
+                _build(shards, title, runner)
+                _publish(
+                    template, shards, self.missing, {"split": self.split, "recipe": dataclasses.asdict(self.recipe)}
+                )
         return reading.Records(self.folder)
+
+    def _finished(self) -> reading.Records | None:
+        try:
+            records = reading.Records(self.folder)
+        except (FileNotFoundError, ValueError):
+            return None
+        return records if records.has_all_shards() and not any(map(blames_the_clip_wrongly, records.outcomes)) else None
 
 
 def _state(path: os.PathLike[str]) -> tuple[object, ...]:

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from relafjax.errors import UserError
+from relafjax.media.thumbnails import thumbnail
 from relafjax.records.sources import LABELS, is_selected
 from relafjax.system import storage, tables
 
@@ -43,6 +44,11 @@ class Outcome:
     frames: Sequence[int] = ()
     note: str = ""
     checksum: int = 0  # of its crops
+
+
+def beside(shard: epath.PathLike, kind: str) -> epath.Path:
+    """Where something about a shard is kept."""
+    return epath.Path(shard).parent / "shards" / f"{epath.Path(shard).name}.{kind}"
 
 
 def empty_info(folder: epath.PathLike) -> tfds.core.DatasetInfo:
@@ -94,6 +100,27 @@ class Records:
     @functools.cached_property
     def labels(self) -> np.ndarray:
         return np.array([outcome.label for outcome in self.outcomes], np.int32)[self.clip_of_row]
+
+    def video_of(self, row: int) -> str:
+        return self.outcomes[self.clip_of_row[row]].video
+
+    def has_all_shards(self) -> bool:
+        """At the size at which they were written."""
+        try:
+            split = self.dataset.info.splits[self.split]
+            return sum(path.stat().length for path in split.filepaths) == split.num_bytes
+        except (OSError, ValueError):
+            return False
+
+    def thumbnails(self) -> Iterator[tuple[int, np.ndarray]]:
+        """For each shard that has crops, its first row and their thumbnails."""
+        split, start = self.dataset.info.splits[self.split], 0
+        for shard, length in zip(split.filepaths, split.shard_lengths, strict=True):
+            if length and (path := beside(shard, "thumbnails")).exists():
+                yield start, np.frombuffer(path.read_bytes(), np.uint8).reshape(length, -1)
+            elif length:  # Version 0.1.0 stored none.
+                yield start, np.stack([thumbnail(self.source[row]["image"]) for row in range(start, start + length)])
+            start += length
 
     def rows(self, methods: Collection[str] = ()) -> np.ndarray:
         """The records of real clips, and of fakes made by these methods (by any, if none is named)."""

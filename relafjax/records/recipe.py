@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from relafjax.media import detect, extract
+from relafjax.media import detect, extract, thumbnails
 from relafjax.media.decode import Footage
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.records.perturbations import Perturbation
@@ -18,6 +18,7 @@ from relafjax.system import downloads
 class EncodedCrop(NamedTuple):
     frame: int
     png: bytes
+    thumbnail: bytes
     landmarks: np.ndarray  # [5, 2] in the crop's pixels; NaN if not asked for or not found
 
 
@@ -62,4 +63,4 @@ class Recipe:
         faces = detect.find_first(crop.rgb, "yunet")[0] if self.landmarks else []
         landmarks = np.asarray(faces[0].landmarks if faces else np.full((5, 2), np.nan), np.float32)
         png = cv2.imencode(".png", cv2.cvtColor(crop.rgb, cv2.COLOR_RGB2BGR))[1].tobytes()
-        return EncodedCrop(crop.frame, png, landmarks)
+        return EncodedCrop(crop.frame, png, thumbnails.thumbnail(crop.rgb).tobytes(), landmarks)

@@ -1,16 +1,19 @@
 """Builds one shard of records. The local pool and Beam both run this, and nothing else writes records."""
 
+import contextlib
 import dataclasses
+import re
 import zlib
 from collections.abc import Callable
 from typing import Any
 
-from array_record.python.array_record_module import ArrayRecordWriter
+from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 from etils import epath
 
-from relafjax.media.decode import Unreadable
+from relafjax.errors import UserError
+from relafjax.media.decode import MachineFailure, Unreadable
 from relafjax.media.workers import Workers
-from relafjax.records.reading import FEATURES, Outcome
+from relafjax.records.reading import FEATURES, Outcome, beside
 from relafjax.records.recipe import Recipe
 from relafjax.records.sources import Source
 from relafjax.system import storage
@@ -24,15 +27,31 @@ class Shard:
 
     @property
     def receipt(self) -> epath.Path:
-        """Written after the shard, so its presence says that the shard is whole."""
-        path = epath.Path(self.path)
-        return path.parent / "shards" / f"{path.name}.json"
+        """Written after the shard, so its presence says that the shard was whole."""
+        return beside(self.path, "json")
 
     def outcomes(self) -> list[Outcome]:
         return [Outcome(**outcome) for outcome in storage.read_json(self.receipt)]
 
     def is_built(self) -> bool:
-        return self.receipt.exists() and epath.Path(self.path).exists()
+        """And still whole. Format version 1 recorded running out of memory as the clip's fault."""
+        try:
+            outcomes, lengths = self.outcomes(), epath.Path(self.path).stat().length
+        except (FileNotFoundError, ValueError):
+            return False
+        if any(map(blames_the_clip_wrongly, outcomes)):
+            return False
+        if storage.is_remote(self.path):  # A bucket's objects are whole or absent.
+            return lengths > 0
+        reader = ArrayRecordReader(self.path)
+        whole = reader.ok() and reader.num_records() == sum(len(outcome.frames) for outcome in outcomes)
+        with contextlib.suppress(RuntimeError):
+            reader.close()
+        return whole
+
+
+def blames_the_clip_wrongly(outcome: Outcome) -> bool:
+    return bool(re.search(r"^MemoryError|Insufficient memory|^damaged image: $", outcome.note))
 
 
 def outcome_of(clip: Source, status: str, **details: Any) -> Outcome:
@@ -40,28 +59,37 @@ def outcome_of(clip: Source, status: str, **details: Any) -> Outcome:
 
 
 def build_shard(shard: Shard, workers: Workers, on_clip: Callable[[], object] = lambda: None) -> None:
-    outcomes = []
+    outcomes, thumbnails = [], bytearray()
     with storage.staged(shard.path) as draft:
         # PNG does not compress further, and groups of one make random access cheap.
         writer = ArrayRecordWriter(str(draft), "group_size:1,uncompressed")
         try:
             for clip in shard.clips:
-                outcomes.append(_write_clip(writer, clip, shard, workers))
+                outcomes.append(_write_clip(writer, thumbnails, clip, shard, workers))
                 on_clip()
             writer.close()
         except RuntimeError as error:
             if writer.ok():
                 raise
             raise OSError(f"Could not write {shard.path}: {error}") from error
+    storage.write_bytes(beside(shard.path, "thumbnails"), bytes(thumbnails))
     storage.write_json(shard.receipt, [dataclasses.asdict(outcome) for outcome in outcomes], indent=None)
 
 
-def _write_clip(writer: ArrayRecordWriter, clip: Source, shard: Shard, workers: Workers) -> Outcome:
+def _write_clip(
+    writer: ArrayRecordWriter, thumbnails: bytearray, clip: Source, shard: Shard, workers: Workers
+) -> Outcome:
     try:
         crops, sampled, note = workers.call(shard.recipe.crops, clip)
+    except MachineFailure as error:
+        raise UserError(
+            f"{clip.files[0]} could not be prepared: {error}. Finished shards are kept. Repeat the command, with fewer "
+            "--config.data.workers if memory is short."
+        ) from error
     except Unreadable as error:
         return outcome_of(clip, "unreadable", note=str(error))
     for crop in crops:
+        thumbnails += crop.thumbnail
         example = {"image": crop.png, "frame": crop.frame, "landmarks": crop.landmarks}
         writer.write(
             FEATURES.serialize_example({**example, "label": clip.label, "video": clip.key, "method": clip.method})

@@ -13,15 +13,17 @@ from flax import traverse_util
 from ml_collections import ConfigDict
 
 from relafjax import config as configs
+from relafjax.data.digests import Seen
 from relafjax.data.names import DatasetName
 from relafjax.errors import UserError, first_line
-from relafjax.models import contract, registry
+from relafjax.models import contract, fingerprint, registry
 from relafjax.runs.folder import RunFolder
 from relafjax.runs.upgrades import upgraded
 from relafjax.system import hosts, runtime, storage
 
 FORMAT_VERSION = 2
 CARD_FILE = "model.json"  # written last, so its presence says that the weights are whole
+SEEN_FILE = "seen.bin"  # the sorted 64-bit digests of the files that it was trained and validated on
 # No other key is written or obeyed: some say where to write, or what to run.
 STORED_KEYS = ("model.", "data.faces.", "data.sampling.", "data.test_subsets", "data.methods", "data.train")
 
@@ -42,8 +44,8 @@ class Card:
 
     Attributes:
         settings: The config keys that it was trained under, flat, without any that name a local path.
-        training: The step, the validation AUC, the identities of its training set and of those of the models that it
-            started from, and the reasons, if any, why its results do not compare with published ones.
+        training: The step, the validation AUC, what it has seen, a fingerprint of a user's own class, and the
+            reasons, if any, why its results do not compare with published ones.
     """
 
     settings: dict[str, Any]
@@ -51,10 +53,15 @@ class Card:
     training: dict[str, Any]
     checksum: str
 
-    @property
-    def datasets(self) -> list[dict[str, str]]:
-        """The identity of each dataset that these weights have learnt from."""
-        return [*self.training.get("earlier_datasets", []), self.training["dataset"]]
+    def seen(self, folder: epath.Path) -> Seen:
+        """What the weights in this folder have learnt from."""
+        datasets = [*self.training.get("earlier_datasets", []), self.training["dataset"]]
+        if "seen" not in self.training:
+            return Seen(datasets, is_complete=False)
+        content = (folder / SEEN_FILE).read_bytes() if (folder / SEEN_FILE).exists() else b"gone"
+        if hashlib.sha256(content).hexdigest() != self.training["seen"]["checksum"]:
+            raise UserError(f"{folder / SEEN_FILE} is missing or damaged.")
+        return Seen(datasets, np.frombuffer(content, "<u8"), self.training["seen"]["is_complete"])
 
     def config(self) -> ConfigDict:
         if foreign := [key for key in self.settings if not key.startswith(STORED_KEYS)]:
@@ -85,6 +92,7 @@ class Card:
 class SavedModel:
     card: Card
     variables: contract.Variables  # NumPy arrays
+    seen: Seen = dataclasses.field(default_factory=Seen)
 
     def build(self, precision: str = "auto") -> nn.Module:
         return registry.build(self.card.config().model.to_dict(), runtime.compute_dtype(precision))
@@ -93,7 +101,13 @@ class SavedModel:
         """Every host calls this."""
         with ocp.StandardCheckpointer() as checkpointer:
             checkpointer.save(storage.absolute(folder) / "weights", self.variables, force=True)
-        hosts.on_leader(lambda: self.card.write(folder, "orbax"))
+        self._write_rest(folder)
+
+    @hosts.leader_only
+    def _write_rest(self, folder: epath.Path) -> None:
+        if "seen" in self.card.training:
+            storage.write_bytes(folder / SEEN_FILE, _bytes(self.seen))
+        self.card.write(folder, "orbax")
 
     @classmethod
     def load(cls, path: epath.PathLike, model_class: str | None = None) -> "SavedModel":
@@ -114,7 +128,29 @@ class SavedModel:
             raise UserError(f"The weights in {folder} are damaged: their checksum differs from {CARD_FILE}'s.")
         if jax.tree.map(np.shape, variables) != jax.tree.map(np.shape, target):
             raise UserError(f"The weights in {folder} do not fit the model that {CARD_FILE} describes.")
-        return cls(card, variables)
+        if (stored := card.training.get("fingerprint")) and not fingerprint.same(stored, fingerprint_of(config, False)):
+            raise UserError(
+                f"The class {config.model.name} computes something else than when the model in {folder} was trained, "
+                "so these weights would give wrong scores. Undo the edit, or train anew."
+            )
+        return cls(card, variables, card.seen(folder))
+
+
+def provenance(seen: Seen) -> dict[str, Any]:
+    """For a `Card`'s `training`."""
+    files = {"checksum": hashlib.sha256(_bytes(seen)).hexdigest(), "is_complete": seen.is_complete}
+    return {"dataset": seen.datasets[-1], "earlier_datasets": seen.datasets[:-1], "seen": files}
+
+
+def fingerprint_of(config: ConfigDict, train: bool) -> list[float]:
+    """Empty for a built-in model, whose code never changes what stored weights mean."""
+    if config.model.name in registry.BUILT_IN:
+        return []
+    return fingerprint.fingerprint(registry.build(config.model.to_dict()), config.model.size, train)
+
+
+def _bytes(seen: Seen) -> bytes:
+    return seen.files.astype("<u8").tobytes()
 
 
 def portable_settings(config: ConfigDict) -> dict[str, Any]:
@@ -144,7 +180,8 @@ def checksum(variables: contract.Variables) -> str:
 
 def find_folder(path: epath.PathLike) -> epath.Path:
     """The model's own folder, given it or its run's."""
-    run, folder = RunFolder(path), epath.Path(path)
+    run = RunFolder(path)
+    folder = run.path
     for candidate in (folder, run.model):
         if (candidate / CARD_FILE).exists():
             return candidate

@@ -19,7 +19,11 @@ NO_EFFECT = ("train.log_every", "train.checkpoint_every", "train.shards")
 def training_settings(config: ConfigDict) -> dict[str, Any]:
     settings = resolve(config).to_dict()
     recipe = configs.flatten({"train": settings["train"], "precision": settings["precision"]})
-    return identity(settings) | {key: value for key, value in recipe.items() if key not in NO_EFFECT}
+    return (
+        identity(settings)
+        | {"data.train": config.data.train}
+        | {key: value for key, value in recipe.items() if key not in NO_EFFECT}
+    )
 
 
 def job_name(config: ConfigDict) -> str:

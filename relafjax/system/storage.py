@@ -3,14 +3,17 @@
 import contextlib
 import hashlib
 import json
+import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import fsspec.config
 from etils import epath
+
+from relafjax.errors import UserError
 
 # Other hosts and Orbax write to a bucket too, so a remembered listing would be wrong.
 fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
@@ -20,8 +23,33 @@ def is_remote(path: epath.PathLike) -> bool:
     return "://" in str(path)
 
 
+def expanded(path: epath.PathLike) -> epath.Path:
+    """With `~` as the home folder, which a shell leaves alone in `--workdir=~/run`."""
+    return epath.Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def files_in(folder: epath.Path, suffix: str) -> list[epath.Path]:
+    """Not by `glob`, which would read a `[1]` in the folder's own path as a pattern."""
+    return sorted(path for path in folder.iterdir() if path.name.endswith(suffix)) if folder.is_dir() else []
+
+
+def check_replaceable(
+    path: epath.PathLike, overwrite: bool, is_ours: Callable[[bytes], object] = lambda _: False
+) -> None:
+    """Refuses to replace a file, unless its start shows that relafjax wrote it, or the user asks."""
+    path = epath.Path(path)
+    if path.is_dir():
+        raise UserError(f"{path} is a folder, and a file was to be written there.")
+    if overwrite or not path.exists():
+        return
+    with path.open("rb") as file:
+        start = file.read(2**16)
+    if start and not is_ours(start):
+        raise UserError(f"{path} already exists, and would be lost. Choose another place, or add --overwrite.")
+
+
 def absolute(path: epath.PathLike) -> epath.Path:
-    return epath.Path(path if is_remote(path) else Path(path).expanduser().resolve())
+    return epath.Path(path if is_remote(path) else Path(expanded(path)).resolve())
 
 
 @contextlib.contextmanager
@@ -80,5 +108,5 @@ def digest(value: Any) -> str:
 
 def remove_drafts(folder: epath.Path) -> None:
     """Clears what killed writers left. Call it only while holding the folder's lock."""
-    for draft in folder.glob(".*.partial"):
+    for draft in files_in(folder, ".partial"):
         draft.unlink()

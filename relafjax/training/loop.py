@@ -121,5 +121,6 @@ def _diverged(step: int, saved: int | None) -> UserError:
         "No checkpoint had been saved yet" if saved is None else f"The last good checkpoint, of step {saved}, is kept"
     )
     return UserError(
-        f"The loss or the weights were no longer finite by step {step}. {kept}. Try a lower train.learning_rate."
+        f"The loss or the weights were no longer finite by step {step}. {kept}. Try a lower train.learning_rate, "
+        "in another --workdir."
     )

@@ -171,8 +171,8 @@ def test_a_live_or_foreign_folder_is_refused(crops, tmp_path):
 
 def test_testing_on_training_clips_is_refused(crops, tmp_path):
     folder = crops.partition("@")[2].removesuffix("manifest.csv")
-    (tmp_path / "m.csv").write_text(f"path,label\n{folder}0.png,real\n{folder}40.png,fake")
-    with pytest.raises(UserError, match=r"1 test clips .* are trained or validated on"):
+    (tmp_path / "m.csv").write_text(f"path,label\n{folder}0.png,real\n{folder}25.png,fake")
+    with pytest.raises(UserError, match="trained or validated on all 2 test clips"):
         train_and_evaluate(tiny_config(crops, data__test=f"manifest/crops@{tmp_path}/m.csv"), tmp_path / "run")
 
 

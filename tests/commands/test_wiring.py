@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
-import trees
+import scenes
 from helpers import TINY, flags, history_of, read_csv, read_json, tiny_config
 from PIL import Image
 from sklearn.metrics import roc_auc_score
@@ -212,17 +212,17 @@ def test_a_parent_cannot_choose_code_and_must_fit(parent, crops, tmp_path, capsy
 
 
 def test_a_child_is_not_tested_on_what_its_parent_was_trained_on(crops, tmp_path):
-    for person in range(40):
-        trees.write_crop(tmp_path / f"own/{('real', 'fake')[person % 2]}/{person}.png", person, person % 2)
+    scenes.photos(tmp_path / "own", 40)
     own = f"folder/crops@{tmp_path}/own"
     train_and_evaluate(tiny_config(own, train__steps=1), tmp_path / "parent")
     assert (
         main(child_command(tmp_path / "parent", crops, tmp_path / "child", **{"data.test": own, "train.steps": 1})) == 0
     )
+    held_out = len(scores_of(tmp_path / "parent"))
     shutil.rmtree(tmp_path / "parent")
     output = [f"--output={tmp_path}/again", f"--model_class={TINY['model.name']}"]
     assert main(["evaluate", str(tmp_path / "child"), *own.split("@"), *output]) == 0
-    assert len(scores_of(tmp_path / "child")) == len(scores_of(tmp_path / "again")) == 4
+    assert len(scores_of(tmp_path / "child")) == len(scores_of(tmp_path / "again")) == held_out < 12
 
 
 def test_a_run_that_ends_near_chance_or_far_below_its_training_accuracy_says_so(crops, tmp_path, caplog, monkeypatch):

@@ -12,6 +12,7 @@ from relafjax import config
 from relafjax.commands import setup
 from relafjax.data import datasets
 from relafjax.data.clips import FAKE, REAL, SPLITS, Clip, divide
+from relafjax.data.digests import Seen
 from relafjax.errors import UserError
 from relafjax.main import main
 
@@ -90,7 +91,7 @@ class TestFaceForensics:
         pairs = {split: read_json(samples / f"labels/ffpp_splits/{split}.json") for split in SPLITS}
         trees.faceforensics(tmp_path, touch, pairs=pairs)
         assert main(["inspect", "faceforensics/c23", str(tmp_path), f"--output={tmp_path}/clips.csv"]) == 0
-        assert capsys.readouterr().out.split()[-4:] == ["total", "3600", "700", "700"]
+        assert capsys.readouterr().out.splitlines()[-2].split() == ["total", "3600", "700", "700"]
         assert counts(builder("manifest", tmp_path / "clips.csv")) == [3600, 700, 700]
 
     def test_real_sample(self, samples):
@@ -155,7 +156,7 @@ class TestCelebDF:
     def test_one_version_cannot_test_a_model_of_the_other(self, tmp_path):
         trained_on = {"benchmark": "celeb_df_v1", "clips": ""}
         with pytest.raises(UserError, match="share videos"):
-            datasets.Catalogue().open_test_set(f"celeb_df_v2@{trees.celeb_df(tmp_path, touch)}", [trained_on])
+            datasets.Catalogue().open_test_set(f"celeb_df_v2@{trees.celeb_df(tmp_path, touch)}", Seen([trained_on]))
 
 
 class TestDFDC:
@@ -285,11 +286,11 @@ class TestFolder:
         names = [name for n in range(10) for name in (f"real/{n}.mp4", f"fake/{n}_{n + 1}.mp4")]
         assert counts(self.lay_out(tmp_path, names, trained_on=False)) == [0, 0, 20]
         dataset = datasets.Catalogue().open(f"folder@{tmp_path}", trained_on=True)
-        assert counts(dataset.builder) == [16, 2, 2]
+        assert (sum(counts(dataset.builder)), min(counts(dataset.builder)) >= 2) == (20, True)
         assert len({(clip.video[0], clip.split) for clip in dataset.builder.clips()}) == 10
-        assert datasets.Catalogue().open_test_set(dataset.name, [dataset.identity()]).clips("test") == dataset.clips(
+        assert datasets.Catalogue().open_test_set(dataset.name, Seen([dataset.identity()], is_complete=False)).clips(
             "test"
-        )
+        ) == dataset.clips("test")
 
     @pytest.mark.parametrize("name", ["folder", "folder/crops"])
     @pytest.mark.parametrize("pattern", ["{}/v{}/{}.png", "{}/v{}_frame{}.png"])

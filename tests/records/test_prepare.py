@@ -1,16 +1,21 @@
+import contextlib
 import dataclasses
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow_datasets as tfds
 import trees
 from helpers import builder, flags, portrait, read_csv, scene, start, write_video
 from PIL import Image
 
+from relafjax.errors import UserError
 from relafjax.main import main
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.records.prepare import Order
@@ -105,7 +110,7 @@ def test_bad_clips_are_recorded_and_skipped(tmp_path):
     class Crashing(Recipe):
         def crops(self, clip):
             if clip.video == "crash":
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), signal.SIGSEGV)
             return super().crops(clip)
 
     real = tmp_path / "real"
@@ -173,3 +178,51 @@ def test_a_copy_of_the_sources_gives_the_same_content(crops, tmp_path):
         )
     assert first.folder != second.folder
     assert first.content == second.content
+
+
+@pytest.mark.parametrize("damage", ["lose", "cut", "blame"])
+def test_a_shard_that_is_lost_cut_or_blames_a_clip_for_memory_is_built_again(data_root, reference, tmp_path, damage):
+    records = shutil.copytree(reference, tmp_path / "records")
+    shard, *others = sorted(records.glob("relafjax/*/*/*.array_record-*"))
+    if damage == "blame":
+        for path in shard.with_name("records.json"), shard.parent / f"shards/{shard.name}.json":
+            path.write_text(path.read_text().replace('"note": ""', '"note": "MemoryError: "', 1))
+    else:
+        os.truncate(shard, shard.stat().st_size // 2) if damage == "cut" else shard.unlink()
+    times = [path.stat().st_mtime_ns for path in others]
+    assert main(command(data_root, records)) == 0
+    assert examples(records) == examples(reference)
+    assert "MemoryError" not in shard.with_name("records.json").read_text()
+    assert [path.stat().st_mtime_ns for path in others] == times
+
+
+@pytest.mark.parametrize("failure", ["memory", "kill"])
+def test_a_failure_of_the_machine_is_not_stored_as_the_clips(crops, tmp_path, failure):
+    short = tmp_path / "short of memory"
+
+    class Hungry(Recipe):
+        def _encode(self, crop):
+            if short.exists():
+                os.kill(os.getpid(), signal.SIGKILL) if failure == "kill" else bytearray(2**60)
+            return super()._encode(crop)
+
+    order = builder(*crops.split("@"), recipe=Hungry(RECIPE.sampling, RECIPE.faces), records=str(tmp_path)).order("val")
+    short.touch()
+    with pytest.raises(UserError, match=r"could not be prepared: .*memory.*Repeat the command"):
+        order.prepare()
+    short.unlink()
+    assert [outcome.status for outcome in order.prepare().outcomes] == ["ok"] * 8
+
+
+def test_a_busy_worker_exits_when_its_parent_is_killed():
+    script = "import os, time; from relafjax.media.workers import Workers; w = Workers(1); "
+    script += "print(w.call(os.getpid), flush=True); w.call(time.sleep, 600)"
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        time.sleep(0.3)
+        parent.kill()
+    deadline = time.monotonic() + 15
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)

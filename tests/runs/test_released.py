@@ -53,3 +53,19 @@ def test_a_stopped_run_ends_as_it_would_have(released, model, tmp_path, capsys):
     assert read_json(stopped / "model/model.json")["settings"].get("model.stem_epsilon") == {"wavelet_csa": 1e-3}.get(
         model
     )
+
+
+def test_a_run_on_a_folder_keeps_its_split_and_an_old_model_says_what_was_not_checked(released, tmp_path):
+    finished, stopped = tmp_path / "folder/finished", tmp_path / "folder/stopped"
+    assert main([*released["folder"], f"--workdir={stopped}"]) == 0
+    assert scores_of(stopped) == pytest.approx(scores_of(finished), abs=1e-4)
+    for run, output in ((finished, "old"), (stopped, "new")):
+        assert (
+            main(["evaluate", str(run), "folder/crops", "own", f"--output={output}", "--config.data.records=records"])
+            == 0
+        )
+        assert scores_of(tmp_path / output).keys() == scores_of(finished).keys()
+        (summary,) = read_json(f"{output}/metrics.json").values()
+        assert ("was not checked" in str(summary["caveats"]), summary["left_out"]) == (
+            (True, None) if output == "old" else (False, 0)
+        )
