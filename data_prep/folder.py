@@ -10,7 +10,7 @@ from relafjax.data import grouping, layout, version1, words
 from relafjax.data.builder import ClipBuilder
 from relafjax.data.clips import FAKE, Clip
 from relafjax.errors import UserError
-from relafjax.media.suffixes import IMAGE_SUFFIXES, find_media
+from relafjax.media.suffixes import find_media, is_image
 
 EXAMPLES = 6
 
@@ -41,24 +41,24 @@ class Folder(ClipBuilder):
         if len({bool(place.split) for place in places.values()}) > 1:
             stray = next(path for path, place in places.items() if not place.split)
             raise UserError(f"{stray} is in no train, val or test folder, though other files are. Move it into one.")
-        sources = self._sources({path: p.depth for path, p in places.items() if path.suffix.lower() in IMAGE_SUFFIXES})
+        sources = self._sources({path: place.depth for path, place in places.items()})
 
         clips, frames = [], collections.defaultdict(list)
         for path, place in places.items():
-            source = sources.get(path, grouping.Source(path.stem))
-            if source.folder and self.ready_made and self.config != "crops/photos":
+            source = sources[path]
+            if source.folder and is_image(path) and self.ready_made and self.config != "crops/photos":
                 frames[path.parent].append(path)
             else:
                 clips.append(self._clip(path, place, source))
         for folder, paths in frames.items():
             clips.append(self._clip(folder, places[paths[0]], sources[paths[0]], layout.in_frame_order(paths)))
-        self._describe(frames, sum(place.depth > 0 for path, place in places.items() if path in sources))
+        self._describe(frames, sum(place.depth > 0 for path, place in places.items() if is_image(path)))
         return grouping.join_fakes_to_sources(grouping.shorten_names(clips))
 
-    def _sources(self, images: dict[Path, int]) -> dict[Path, grouping.Source]:
+    def _sources(self, files: dict[Path, int]) -> dict[Path, grouping.Source]:
         if self.config == "crops/photos":
-            return grouping.find_sources(dict.fromkeys(images, 0))
-        return grouping.find_sources(images, all_frames=self.config == "crops/frames")
+            return grouping.find_sources(dict.fromkeys(files, 0))
+        return grouping.find_sources(files, all_frames=self.config == "crops/frames")
 
     def _clip(self, path: Path, place: Place, source: grouping.Source, frames: tuple[Path, ...] = ()) -> Clip:
         assert place.label is not None
@@ -99,7 +99,8 @@ class Folder(ClipBuilder):
 
     def _place(self, wrappers: int, folder: Path, loosely: bool) -> Place:
         """The first `wrappers` folders hold everything, so they tell nothing apart."""
-        labels, splits, folders, depth = set(), set(), [], 0
+        labels: set[int | None] = set()
+        splits, folders, depth = set(), [], 0
         for level, name in enumerate(folder.relative_to(self.source).parts):
             label, split = words.meaning(name, loosely and not labels and level >= wrappers - 1)
             if label is not None or split:

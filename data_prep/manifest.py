@@ -10,7 +10,7 @@ from relafjax.data import columns, grouping, layout, version1, words
 from relafjax.data.builder import ClipBuilder
 from relafjax.data.clips import LABELS, SPLIT_NAMES, Clip
 from relafjax.errors import UserError
-from relafjax.media.suffixes import IMAGE_SUFFIXES
+from relafjax.media.suffixes import is_image
 from relafjax.system import tables
 
 Row = tuple[int, Clip]
@@ -77,12 +77,7 @@ class Manifest(ClipBuilder):
                 words.meaning(name, loosely=True) == words.Meaning() and not words.is_filler(name) for name in names
             )
 
-        images = {
-            c.path: depth(c.path.parent, c.method)
-            for c in clips
-            if c.path.suffix.lower() in IMAGE_SUFFIXES and not c.frames
-        }
-        sources = grouping.find_sources(images)
+        sources = grouping.find_sources({c.path: depth(c.path.parent, c.method) for c in clips if not c.frames})
         return [dataclasses.replace(c, group=sources[c.path].name) if c.path in sources else c for c in clips]
 
     def _path(self, number: int, text: str) -> Path:
@@ -137,7 +132,7 @@ class Manifest(ClipBuilder):
         (first_number, first), *others = members
         if not others:
             return first
-        if any(clip.path.suffix.lower() not in IMAGE_SUFFIXES for _, clip in members):
+        if any(not is_image(clip.path) for _, clip in members):
             raise self._error(others[0][0], f"another file is named {first.key} in row {first_number}")
         return dataclasses.replace(
             first, path=first.path.parent, frames=layout.in_frame_order(c.path for _, c in members)

@@ -12,8 +12,10 @@ PATH_NAMES = (
     *(f"{thing}{gap}{place}" for place in _PLACES for thing in _THINGS for gap in ("_", "") if thing != place),
     *("relative_path", "rel_path", "file", "image", "img"),
 )
-LABEL_NAMES = ("label", "is_fake", "isfake", "fake", "is_deepfake", "is_real", "isreal", "real", "class", "target")
-LABEL_NAMES += ("labels", "label_str", "label_name", "class_name", "ground_truth", "y")
+LABEL_NAMES = (
+    *("label", "is_fake", "isfake", "fake", "is_deepfake", "is_real", "isreal", "real", "class", "target"),
+    *("labels", "label_str", "label_name", "class_name", "ground_truth", "y"),
+)
 SPLIT_COLUMNS = ("split", "subset", "set", "partition", "phase", "usage", "data_split", "dataset_split")
 OWN_COLUMNS = ("method", "video", "group")
 

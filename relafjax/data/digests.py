@@ -27,7 +27,7 @@ def of_file(path: Path) -> int:
     try:
         status = os.stat(path)  # noqa: PTH116
         return _digest(os.fspath(path), status.st_size, status.st_mtime_ns) if status.st_size else NONE
-    except OSError:
+    except (OSError, UnicodeError):
         return NONE
 
 

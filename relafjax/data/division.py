@@ -52,7 +52,7 @@ def _linked_by_copies(groups: Sequence[Sequence[Clip]]) -> np.ndarray:
     by_size = collections.defaultdict(list)
     for index, clips in enumerate(groups):
         for path in (path for clip in clips for path in clip.files):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, UnicodeError):
                 by_size[path.stat().st_size].append((index, path))
     suspects = [entry for entries in by_size.values() if len(entries) > 1 for entry in entries]
     owners, found = np.array([index for index, _ in suspects], int), digests.of_files([path for _, path in suspects])

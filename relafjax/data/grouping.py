@@ -19,6 +19,7 @@ import numpy as np
 from relafjax.data.clips import REAL, Clip
 from relafjax.data.words import telling, words
 from relafjax.media import thumbnails
+from relafjax.media.suffixes import is_image
 
 # As shares of the usual distance between two of the images. Between the two, the other proposals of its kind decide.
 ALIKE, UNLIKE = 0.6, 0.85
@@ -32,10 +33,10 @@ Key = tuple[Path, tuple[str, ...]]  # a group's folder, and its name's words fro
 
 
 class Source(NamedTuple):
-    """Where an image comes from."""
+    """Where a file comes from."""
 
     name: str
-    folder: Path | None = None  # if all images under this one come from it
+    folder: Path | None = None  # if all files under this one come from it
 
 
 class Judge:
@@ -71,28 +72,28 @@ class Judge:
         return float(np.median(thumbnails.distances(np.stack(looks), np.stack(looks))[np.triu_indices(len(looks), 1)]))
 
 
-def find_sources(images: Mapping[Path, int], all_frames: bool = False) -> dict[Path, Source]:
-    """`images` gives the depth of each: how many folders above it are the user's own, and could name a video.
+def find_sources(files: Mapping[Path, int], all_frames: bool = False) -> dict[Path, Source]:
+    """`files` gives the depth of each: how many folders above it are the user's own, and could name a video.
 
     With `all_frames`, each such folder is known to hold one video's frames.
     """
-    judge, by_folder = Judge(sorted(images)), collections.defaultdict(list)
-    for image in sorted(images):
-        by_folder[image.parent].append(image)
-    depths = {folder: images[members[0]] for folder, members in by_folder.items()}
+    by_folder, images = collections.defaultdict(list), collections.defaultdict(list)
+    for file in sorted(files, key=str):
+        by_folder[file.parent].append(file)
+        if is_image(file):
+            images[file.parent].append(file)
+    judge = Judge(list(itertools.chain.from_iterable(images.values())))
+    depths = {folder: files[members[0]] for folder, members in by_folder.items()}
     subfolders = {folder: members for folder, members in by_folder.items() if depths[folder]}
-    whole = set(subfolders) if all_frames else _folders_that_repeat_names(subfolders)
+    whole = subfolders.keys() & images.keys() if all_frames else _folders_that_repeat_names(subfolders)
 
-    sources = {}
-    for folder, groups in _group_by_name(
-        {f: members for f, members in by_folder.items() if f not in whole}, depths, judge
-    ):
+    sources = {file: Source(file.stem) for file in files if not is_image(file)}
+    for folder, groups in _group_by_name({f: images[f] for f in images if f not in whole}, depths, judge):
         if len(groups) == 1 and depths[folder] and len(groups[0]) > 1:
             whole.add(folder)
         else:
-            sources.update(
-                {image: Source(name) for group in groups for name in [_shared_name(group)] for image in group}
-            )
+            for group in groups:
+                sources.update(dict.fromkeys(group, Source(_shared_name(group))))
 
     # A video's folder may have a subfolder for each face or shot.
     by_parent = collections.defaultdict(list)
@@ -155,7 +156,7 @@ def _folders_that_repeat_names(by_folder: Mapping[Path, list[Path]]) -> set[Path
     return {
         folder
         for folder, members in by_folder.items()
-        if statistics.median(uses[image.name] for image in members) > max(4, len(members)) and len(members) > 1
+        if statistics.median(uses[image.name] for image in members) > max(4, len(members))
     }
 
 
@@ -173,8 +174,8 @@ def _group_by_name(
             shorter = (*parts[:place], "", *parts[place + 1 :]) if place < len(parts) else parts
             proposals[folder, shorter].append((folder, parts))
         kinds: dict[Hashable, list[Key]] = collections.defaultdict(list)
-        for key, members in proposals.items():
-            if len(members) > 1 and not _counts_frames(key[1], place, depths[key[0]]):
+        for key, keys in proposals.items():
+            if len(keys) > 1 and not _counts_frames(key[1], place, depths[key[0]]):
                 kinds[depths[key[0]], len(key[1])].append(key)
         refused = {
             key
@@ -185,8 +186,8 @@ def _group_by_name(
             if not alike
         }
         merged: dict[Key, list[Path]] = {}
-        for key, members in proposals.items():
-            for member in members:
+        for key, keys in proposals.items():
+            for member in keys:
                 merged.setdefault(member if key in refused else key, []).extend(groups[member])
         groups = merged
 

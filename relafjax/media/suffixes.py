@@ -11,6 +11,10 @@ UNSUPPORTED_SUFFIXES = frozenset({".heic", ".heif", ".avif"})
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | UNSUPPORTED_SUFFIXES
 
 
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
 def find_media(folder: Path, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> Iterator[Path]:
     """The media at any depth, in order of name. Hidden files, such as macOS's `._name.mp4`, are not media."""
     seen = set()

@@ -112,7 +112,7 @@ def capability(device: jax.Device) -> float:
 
 
 def _try(device: jax.Device, dtype: str, candidates: trial.Candidates) -> Choice:
-    log.info("Trying the kernels on this %s. That is done once, and takes under a minute.", device.device_kind)
+    log.info("Trying the kernels on this %s. That is done only once.", device.device_kind)
     form, failures = trial.try_ops(trial.ops_for(dtype, capability(device)), dtype, candidates)
     form = dataclasses.replace(form, compiler_options=trial.known_options())
     reasons = [f"{name} failed its check, so it is portable: {why}" for name, why in failures.items()]

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import functools
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -34,6 +35,8 @@ MAPS = (32, 19, 19, 728), (16, 148, 148, 128)  # an odd side and an even one, si
 TOLERANCE = {"float32": 1e-3, "bfloat16": 2e-2}  # of an array's largest value, in any of its values
 REPEATS = 8  # in one program, so that starting it takes less time than running it
 COMPILER_OPTIONS = (("xla_gpu_enable_triton_gemm", False),)
+
+_CARD = threading.Lock()  # Programs compile side by side, but run one at a time, so that a small card holds them.
 
 
 class Op(NamedTuple):
@@ -159,21 +162,30 @@ def _enter(
 
     def portable() -> Any:
         with jax.default_matmul_precision("highest"):
-            return jax.jit(functools.partial(compute, Form()))(cotangent, *inputs)
+            run = _compiled(functools.partial(compute, Form()), cotangent, *inputs)
+        with _CARD:
+            return jax.block_until_ready(run())
 
     def check(tile: Tile | None) -> Callable[[], Any]:
         chosen = {name: tiles[size][0] for name, tiles in candidates.items()} | ({kernel: tile} if kernel else {})
         form = Form(tuple((name, tile, tile) for name, tile in chosen.items()), not kernel, interpret=interpret)
         # Given as separate arguments, the repeats cannot be merged.
-        repeated = jax.jit(lambda g, x, seconds, *rest: [compute(form, g, x, second, *rest) for second in seconds])
-        run = functools.partial(repeated, cotangent, inputs[0], [inputs[1]] * REPEATS, *inputs[2:])
-        error = float(_largest_error(run()[0], expected.result()))
+        arguments = cotangent, inputs[0], [inputs[1]] * REPEATS, *inputs[2:]
+        run = _compiled(lambda g, x, seconds, *rest: [compute(form, g, x, s, *rest) for s in seconds], *arguments)
+        wanted = expected.result()
+        compare = _largest_error.lower(wanted, wanted).compile()
+        with _CARD:
+            error = float(compare(run()[0], wanted))
         if not error <= TOLERANCE[inputs[0].dtype.name]:
             raise ArithmeticError(f"it differs from the portable form by {error:.1%}")
         return run
 
     expected = threads.submit(portable)
     return [((kernel, size, t), threads.submit(check, t)) for t in (candidates[kernel][size] if kernel else [None])]
+
+
+def _compiled(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+    return functools.partial(jax.jit(function).lower(*arguments).compile(), *arguments)
 
 
 def _draw(dtype: str, shape: Shape, seed: int) -> jax.Array:

@@ -100,7 +100,7 @@ class Order:
 def _state(path: os.PathLike[str]) -> tuple[object, ...]:
     try:
         status = os.stat(path)  # noqa: PTH116
-    except OSError:
+    except (OSError, UnicodeError):  # The locale may be unable to spell it.
         return ()
     return os.path.basename(path), status.st_size, status.st_mtime_ns, os.access(path, os.R_OK)  # noqa: PTH119
 

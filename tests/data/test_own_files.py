@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import scenes
 import trees
-from helpers import builder, read_csv, tiny_config
+from helpers import builder, read_csv, start, tiny_config
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -158,6 +158,24 @@ def test_other_words_for_the_classes_count_only_where_the_plain_ones_are_missing
         scenes.write(tmp_path / path, number)
     assert [clip.key for clip in builder("folder", tmp_path / "a", False).clips()] == ["fake/2", "real/1"]
     assert [clip.key for clip in builder("folder", tmp_path / "b", False).clips()] == ["Deepfakes/2", "real/1"]
+
+
+@pytest.mark.parametrize("name", ["folder", "manifest"])
+@pytest.mark.parametrize("file", ["video.mp4", "photo.jpg"])
+def test_where_all_files_have_one_name_their_folders_are_the_groups(tmp_path, name, file):
+    paths = [tmp_path / f"{label}/subject{number}/{file}" for label in ("real", "fake") for number in range(6)]
+    for path in paths:
+        trees.touch(path)
+    dataset = builder(name, as_manifest(tmp_path, paths))
+    assert (group_sizes(dataset), {clip.method for clip in dataset.clips()}) == ({2: 6}, {"real", "fake"})
+
+
+def test_a_name_that_the_locale_cannot_spell_counts_as_missing(tmp_path):
+    as_manifest(
+        scenes.photos(tmp_path, 4), [*tmp_path.glob("*/*.png"), tmp_path / "real/é.png", tmp_path / "real/é2.png"]
+    )
+    process = start(["inspect", "manifest/crops", tmp_path], LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    assert ("Listed but missing" in process.communicate()[0], process.returncode) == (True, 0)
 
 
 def test_a_refusal_lists_what_was_found(tmp_path):

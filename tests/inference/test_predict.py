@@ -158,6 +158,15 @@ def test_predict_agrees_with_the_test_scores_and_the_stored_threshold(detector, 
         assert np.mean(verdicts) == getattr(detector.threshold, f"{rate}_positive_rate")
 
 
+def test_the_verdict_follows_the_stored_threshold(detector, tmp_path, monkeypatch):
+    path = save(tmp_path / "a.png", PICTURE)
+    score, verdicts = detector.predict(path)[0].score, []
+    for threshold in (score, np.nextafter(score, 2)):
+        monkeypatch.setattr(detector, "threshold", detector.threshold._replace(score=threshold))
+        verdicts.append(detector.predict(path)[0].verdict)
+    assert verdicts == ["fake", "real"]
+
+
 def test_photos_share_batches_and_no_score_depends_on_its_neighbours(detector, tmp_path, monkeypatch):
     photos = [save(tmp_path / f"{n}.png", scene((200, 200), (portrait(n), 20, 20))) for n in range(36)]
     files = [

@@ -5,13 +5,15 @@ import importlib.util
 import jax
 import numpy as np
 import pytest
-from helpers import TINY, flags, normal, read_csv, read_json, variables_for
+from helpers import TINY, flags, normal, read_csv, read_json, trainer_for, variables_for
 
 from experiments.local_pod import LocalPod
+from relafjax.inference.forward import Forward
 from relafjax.inference.grad_cam import grad_cam
 from relafjax.main import main
 from relafjax.models import contract, registry
 from relafjax.ops import choice
+from relafjax.system.mesh import Devices
 
 
 def test_training_testing_and_accumulating_on_four_devices_follow_the_portable_form(crops, tmp_path):
@@ -31,10 +33,23 @@ def test_training_testing_and_accumulating_on_four_devices_follow_the_portable_f
 
     runs = tmp_path / "kernels", tmp_path / "portable"
     ours, theirs = (read_json(run / "history.json")["train/loss"] for run in runs)
-    assert ours != theirs  # They sum in another order.
     np.testing.assert_allclose(ours, theirs, atol=1e-3)
     scores = ([float(row["score"]) for row in read_csv(next(run.glob("scores/*.csv")))] for run in runs)
     np.testing.assert_allclose(*scores, atol=1e-3)
+
+
+def test_the_chosen_kernels_reach_the_step_and_the_forward_pass():
+    model, form = registry.build({"name": "xception", "depth": 0}), choice.choose("interpreted", "float32").form
+    trainer, forward = trainer_for(model, 40, form=form, train__batch_size=8), Forward(model, 40, form, Devices())
+    batch = {
+        "image": np.zeros((8, 40, 40, 3), np.uint8),
+        "label": np.zeros(8, np.int32),
+        "index": np.zeros(8, np.uint32),
+    }
+    step = str(trainer.step.trace([], trainer.state_shapes, trainer.no_totals(), batch).jaxpr)
+    scoring = str(forward.logits.trace(forward.prepare.eval_shape(contract.shapes(model, 40)), forward.batch).jaxpr)
+    assert all(f"name={name}" in step for name, *_ in form.tiles)
+    assert ("name=depthwise_forward" in scoring, "name=portable" in step + scoring) == (True, False)
 
 
 def test_heat_maps_and_bfloat16_scores_on_the_kernels_equal_the_portable_ones():

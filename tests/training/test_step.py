@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 from helpers import TOY, assert_trees_close, trainer_for
-from own_models import Linear, WithFeatures
+from own_models import Linear, Tiny, WithFeatures
 
 from relafjax import config as configs
 from relafjax.errors import UserError
@@ -121,6 +121,12 @@ def test_the_step_augments_each_example_by_its_index():
     figures, expected = advance(trainer, batch)[1], optax.sigmoid_binary_cross_entropy(logits, batch["label"]).mean()
     assert figures["loss"] == pytest.approx(float(expected), rel=1e-5)
     assert figures["accuracy"] == np.mean((logits > 0) == batch["label"])
+
+
+def test_dropout_draws_anew_at_each_step():
+    trainer, batch = sgd(Tiny(), 16, 4, train__learning_rate=0), batch_of(4, 16)
+    first, two = (advance(trainer, batch, steps)[1]["loss"] for steps in (1, 2))
+    assert first != two
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
