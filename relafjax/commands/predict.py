@@ -45,6 +45,6 @@ def run(args: argparse.Namespace) -> int:
             statuses[prediction.status] += 1
             bar.update()
     print(outputs.describe(detector.threshold))
-    if args.detector and args.detector != detector.stored_detector:
-        log.info("That rate was measured with %s, not %s.", detector.stored_detector, args.detector)
+    if args.detector and args.detector != detector.stored_face_detector:
+        log.info("That rate was measured with %s, not %s.", detector.stored_face_detector, args.detector)
     return 1 if statuses["unreadable"] else 0

@@ -124,7 +124,7 @@ class Catalogue:
             recipe = dataclasses.replace(recipe, perturbation=perturbation)
         builder = builder_class(source, name.config, trained_on, self.records)
         builder.recipe, builder.rules = recipe, self.rules
-        return Dataset(str(name), builder, self.test_subsets)
+        return Dataset(text, builder, self.test_subsets)
 
     def open_test_set(self, text: str, seen: Seen) -> Dataset:
         """For a model that has `seen` these. The dataset that it was trained on is divided as it was then."""

@@ -21,7 +21,7 @@ class DatasetName(NamedTuple):
         if not (parts := _FORM.fullmatch(text)):
             raise UserError(f"'{text}' is not a dataset's name. The form is NAME[/CONFIG][@SOURCE].")
         builder, config, perturbation, level, source = parts.groups("")
-        return cls(builder, config, perturbation, int(level or 0), source.rstrip("/") or source)
+        return cls(builder, config, perturbation, int(level or 0), source)
 
     def __str__(self) -> str:
         perturbation = self.perturbation and f"{self.perturbation}{self.level}"

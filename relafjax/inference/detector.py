@@ -76,13 +76,13 @@ def list_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
 class Detector:
     """A trained model, with the face settings and the threshold that were stored with it."""
 
-    def __init__(
-        self, saved: SavedModel, detector: str | None = None, precision: str = "auto", kernels: str = "auto"
-    ) -> None:
+    def __init__(self, saved: SavedModel, face_detector: str | None, precision: str, kernels: str) -> None:
         runtime.cache_compiled_code()
         config = configs.override(saved.card.config(), {"precision": precision, "kernels": kernels})
-        self.faces = FaceSettings(detector or config.data.faces.detector, config.data.faces.crop, config.model.size)
-        self.stored_detector: str = config.data.faces.detector
+        self.faces = FaceSettings(
+            face_detector or config.data.faces.detector, config.data.faces.crop, config.model.size
+        )
+        self.stored_face_detector: str = config.data.faces.detector
         self.threshold = saved.card.threshold
         self.model, self.variables = saved.build(precision), saved.variables
         self.kernels = choice.choose(kernels, runtime.compute_dtype(precision).name)

@@ -18,6 +18,7 @@ from relafjax.inference.grad_cam import grad_cam
 from relafjax.main import main
 from relafjax.models import FeatureMap, registry
 from relafjax.runs.saved import Card, SavedModel
+from relafjax.system import runtime
 
 FACES = np.stack([portrait(n)[48:112, 48:112] for n in range(3)])
 
@@ -34,9 +35,9 @@ def edit(folder, change):
 
 
 def test_both_exports_agree_with_the_run(trained, tmp_path):
-    expected = relafjax.load(trained).score_faces(FACES)
+    expected = relafjax.load(trained, precision="float32").score_faces(FACES)
     assert main(["export", str(trained), str(tmp_path / "orbax")]) == 0
-    np.testing.assert_array_equal(relafjax.load(tmp_path / "orbax").score_faces(FACES), expected)
+    np.testing.assert_array_equal(relafjax.load(tmp_path / "orbax", precision="float32").score_faces(FACES), expected)
     assert main(["export", str(trained), str(tmp_path / "orbax")]) == 2
 
     assert main(["export", str(trained), str(tmp_path / "exported"), "--format=stablehlo"]) == 0
@@ -47,6 +48,15 @@ def test_both_exports_agree_with_the_run(trained, tmp_path):
     script = f"{before}\n{example}\nnumpy.save('out.npy', scores)"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, atol=1e-4)
+
+
+def test_a_cpu_with_native_bfloat16_scores_nearly_the_same_unless_float32_is_asked_for(trained, monkeypatch):
+    scores = {}
+    for native, precision in ((False, "auto"), (True, "auto"), (True, "float32")):
+        monkeypatch.setattr(runtime, "has_native_bfloat16", lambda native=native: native)
+        scores[native, precision] = relafjax.load(trained, precision=precision).score_faces(FACES)
+    np.testing.assert_array_equal(scores[True, "float32"], scores[False, "auto"])
+    assert 0 < np.abs(scores[True, "auto"] - scores[False, "auto"]).max() < 0.02
 
 
 @pytest.mark.parametrize("name", ["relaf_net", "wavelet_csa"])

@@ -72,7 +72,7 @@ def test_in_bfloat16_right_kernels_pass_and_one_that_cannot_compile_is_left_out(
 
 @pytest.fixture
 def card(monkeypatch, tmp_path):
-    """Records each trial's candidates. The last of each wins."""
+    """Records each trial's candidates. The first wins on small maps, and the last on large ones."""
     client = types.SimpleNamespace(platform_version="PJRT C API\ncuda 13000")
     device = types.SimpleNamespace(
         device_kind="A card", compute_capability="9.0", client=client, trials=[], failures={}
@@ -80,7 +80,7 @@ def card(monkeypatch, tmp_path):
 
     def try_ops(ops, dtype, candidates):
         device.trials.append(candidates)
-        tiles = tuple((k, candidates[k][0][-1], candidates[k][1][-1]) for op in ops.values() for k in op.kernels)
+        tiles = tuple((k, candidates[k][0][0], candidates[k][1][-1]) for op in ops.values() for k in op.kernels)
         return Form(tiles, "attention" in ops), device.failures
 
     monkeypatch.setenv("RELAFJAX_CACHE", str(tmp_path))

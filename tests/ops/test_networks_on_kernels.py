@@ -25,7 +25,13 @@ def test_training_testing_and_accumulating_on_four_devices_follow_the_portable_f
         "model.size": 40,
         "data.train": crops,
     }
-    settings |= {"train.batch_size": 32, "train.accumulate": 2, "train.steps": 3, "train.learning_rate": 1e-4}
+    settings |= {
+        "train.batch_size": 32,
+        "train.accumulate": 2,
+        "train.steps": 3,
+        "precision": "float32",
+        "train.learning_rate": 1e-4,
+    }
     assert main(["--config=in_dataset", f"--workdir={tmp_path}/portable", *flags(settings)]) == 0
     arguments = ["--config=in_dataset", f"--workdir={tmp_path}/kernels", *flags({**settings, "kernels": "interpreted"})]
     statuses, (output,) = LocalPod(arguments, hosts=1, devices=4).wait()
