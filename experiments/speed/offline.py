@@ -60,7 +60,7 @@ def h100s(count: int = 1) -> list[jax.Device]:
 def compile_case(case: Case, form: Form, devices: Devices) -> jax.stages.Compiled:
     if case.training:
         trainer = case.trainer("bfloat16", form, devices)
-        totals, batch = jax.eval_shape(lambda: (trainer.no_totals(), case.inputs(devices.count)))
+        totals, batch = jax.eval_shape(lambda *shapes: shapes, trainer.no_totals(), case.inputs(devices.count))
         return trainer.step.lower(trainer.prepared_shapes, trainer.state_shapes, totals, batch).compile()
     model = case.build("bfloat16")
     forward = Forward(model, case.size, form, devices, case.batch)
