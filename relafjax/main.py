@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import io
+import keyword
 import logging
 import os
 import sys
@@ -14,7 +15,7 @@ from relafjax.errors import UserError
 from relafjax.media.settings import DETECTORS, SCORED_FRAMES
 
 OVERRIDE = "--config."
-PATH_OPTIONS = {"workdir", "output", "heatmaps", "model", "source", "out"}
+PATH_OPTIONS = {"workdir", "output", "heatmaps", "model", "source", "out", "file", "figures", "review"}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -27,7 +28,7 @@ def parser() -> argparse.ArgumentParser:
         sub.set_defaults(takes_overrides=overrides)
         for positional in positionals:
             sub.add_argument(positional, metavar=positional.upper(), help=_POSITIONALS[positional])
-        if name in ("inspect", "evaluate", "predict", "report"):
+        if name in ("inspect", "evaluate", "predict", "report", "compare"):
             sub.add_argument(
                 "--overwrite", action="store_true", help="replace an output that would otherwise be refused"
             )
@@ -50,6 +51,7 @@ def parser() -> argparse.ArgumentParser:
 
     sub = verb("evaluate", "score a model on a dataset's test split", "model", "dataset", "source", overrides=True)
     sub.add_argument("--output", required=True, metavar="DIR", help="where the scores, metrics and report go")
+    sub.add_argument("--features", action="store_true", help="also save each crop's features, for the report's t-SNE")
 
     sub = verb("predict", "score photos and videos", "model")
     sub.add_argument("paths", nargs="+", metavar="PATH", help="files, and folders to search")
@@ -62,12 +64,28 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--kernels", default="auto", help="auto (the default), or portable to use no GPU kernel of ours")
     sub.add_argument("--heatmaps", type=Path, metavar="DIR", help="write Grad-CAM overlays and score timelines")
 
+    verb("models", "list the published detectors")
+
+    sub = verb("import", "turn a published detector's checkpoint into a model folder", "name", "file")
+    sub.add_argument("--output", required=True, metavar="DIR", help=_POSITIONALS["out"])
+
     sub = verb("export", "write a model as a folder of its own", "model", "out")
     sub.add_argument("--format", choices=("orbax", "stablehlo"), default="orbax")
 
     sub = verb("report", "write one HTML page for one run or several")
     sub.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or a folder of runs")
     sub.add_argument("--output", metavar="HTML", help="default: report.html, in RUN if there is only one")
+    sub.add_argument("--figures", metavar="DIR", help="also write every chart there, as PDF and SVG")
+
+    sub = verb("compare", "test whether some runs do better than others")
+    sub.add_argument("runs", nargs="+", metavar="RUN", help="a folder of score files, for each seed")
+    sub.add_argument("--against", nargs="+", required=True, metavar="RUN", help="the baseline's")
+    sub.add_argument("--common", action="store_true", help="use only the clips that every run scored")
+    sub.add_argument("--output", metavar="JSON", help="also write the differences to this file")
+
+    sub = verb("doctor", "print what a run would use, and check that it can work", overrides=True)
+    sub.add_argument("--config", help="also check what this config needs")
+    sub.add_argument("--workdir", help="also check this run folder")
 
     sub = verb("sweep", "run every experiment of a paper's table, and write the table", "sweep", overrides=True)
     sub.add_argument("--workdir", default="runs/sweeps", help="shared by all sweeps (default: %(default)s)")
@@ -80,7 +98,9 @@ def parser() -> argparse.ArgumentParser:
 
 
 _POSITIONALS = {
-    "model": "a run's folder, or an exported model",
+    "model": "a run's folder, an exported model, or a name from `relafjax models`",
+    "name": "the kind of checkpoint: a name from `relafjax models`",
+    "file": "the checkpoint",
     "dataset": "such as faceforensics/c23, celeb_df_v2, folder or manifest, or a builder file",
     "source": "where the dataset lies",
     "out": "a new folder",
@@ -119,7 +139,8 @@ def main(arguments: Sequence[str]) -> int:
     try:
         args = parse(arguments)
         _start_logging()
-        return importlib.import_module(f"relafjax.commands.{args.verb}").run(args) or 0
+        module = args.verb + "_" * keyword.iskeyword(args.verb)
+        return importlib.import_module(f"relafjax.commands.{module}").run(args) or 0
     except UserError as error:
         _complain(error)
         return error.exit_status

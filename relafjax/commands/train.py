@@ -18,9 +18,8 @@ from relafjax.commands.preflight import Plan, preflight
 from relafjax.data.clips import sample_each_class
 from relafjax.data.datasets import Dataset
 from relafjax.errors import UserError
-from relafjax.evaluation import testing
+from relafjax.evaluation import testing, thresholds
 from relafjax.evaluation.concerns import concerns
-from relafjax.evaluation.metrics import choose_threshold
 from relafjax.evaluation.scores import Scores
 from relafjax.evaluation.scoring import score_records
 from relafjax.inference.forward import Forward, Weights
@@ -171,8 +170,7 @@ def _export(
     checksum = saved.checksum(best)
     if saved.make_room(folder, checksum):
         records = data.val_as_predicted
-        scores = score_records(forward, weights, records, records.rows(plan.methods), "Choosing a threshold")
-        threshold = choose_threshold(scores.video_labels, scores.video_scores)
+        threshold = thresholds.balanced(*thresholds.score_files(forward, weights, records, records.rows(plan.methods)))
         training = {
             "step": standing.best_step,
             "validation_auc": standing.best_auc,

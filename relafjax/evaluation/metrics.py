@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relafjax.runs.saved import Threshold
-
 NAMES = ("auc", "acc", "ap", "eer")
 ACC_THRESHOLD = 0.5  # as in the papers; a score of exactly this counts as fake
 
@@ -64,15 +62,3 @@ def measure(labels: np.ndarray, scores: np.ndarray) -> Metrics:
 def balanced_accuracy(labels: np.ndarray, scores: np.ndarray) -> float:
     """ACC as it would be with as many of each class, which is how training draws them."""
     return float(np.mean([((scores[labels == label] >= ACC_THRESHOLD) == label).mean() for label in (0, 1)]))
-
-
-def choose_threshold(labels: np.ndarray, scores: np.ndarray) -> Threshold:
-    """The one with the best balanced accuracy, midway between two neighbouring scores."""
-    counts = Counts.of(labels, scores)
-    false, true = counts.roc()
-    best = int(np.argmax(np.round(true - false, 12)[1:])) + 1
-    above, below = np.append(counts.scores, 0)[best - 1 : best + 1]
-    midway = max((above + below) / 2, np.nextafter(below, above))
-    return Threshold(
-        float(midway), float(false[best]), float(true[best]), int(counts.real.sum()), int(counts.fake.sum())
-    )

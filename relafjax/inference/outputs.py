@@ -10,7 +10,7 @@ from typing import Any
 
 from relafjax.errors import UserError
 from relafjax.inference.detector import Prediction
-from relafjax.runs.saved import Threshold
+from relafjax.runs.threshold import Threshold
 from relafjax.system import storage, tables
 
 COLUMNS = ("path", "status", "score", "verdict", "faces")

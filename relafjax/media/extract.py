@@ -25,6 +25,8 @@ class Crop(NamedTuple):
     seconds: float | None
     box: tuple[int, ...]  # left, top, right, bottom in the frame
     rgb: np.ndarray
+    face: detect.Face | None = None  # enough to cut it again; None for a ready-made crop
+    person: int = 0
 
 
 class Extraction(NamedTuple):
@@ -125,7 +127,13 @@ def _frames(footage: Footage, positions: list[int]) -> Iterator[Frame]:
 
 def _cut(frame: Frame, faces: list[detect.Face], settings: FaceSettings) -> list[Crop]:
     return [
-        Crop(frame.number, frame.seconds, tuple(map(round, face.box.tolist())), crop_face(frame.rgb, face, settings))
+        Crop(
+            frame.number,
+            frame.seconds,
+            tuple(map(round, face.box.tolist())),
+            crop_face(frame.rgb, face, settings),
+            face,
+        )
         for face in faces
     ]
 

@@ -44,6 +44,7 @@ class Outcome:
     frames: Sequence[int] = ()
     note: str = ""
     checksum: int = 0  # of its crops
+    people: Sequence[int] = ()  # whose face each crop is, where every face is kept
 
 
 def beside(shard: epath.PathLike, kind: str) -> epath.Path:

@@ -20,6 +20,7 @@ class EncodedCrop(NamedTuple):
     png: bytes
     thumbnail: bytes
     landmarks: np.ndarray  # [5, 2] in the crop's pixels; NaN if not asked for or not found
+    person: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,4 +64,4 @@ class Recipe:
         faces = detect.find_first(crop.rgb, "yunet")[0] if self.landmarks else []
         landmarks = np.asarray(faces[0].landmarks if faces else np.full((5, 2), np.nan), np.float32)
         png = cv2.imencode(".png", cv2.cvtColor(crop.rgb, cv2.COLOR_RGB2BGR))[1].tobytes()
-        return EncodedCrop(crop.frame, png, thumbnails.thumbnail(crop.rgb).tobytes(), landmarks)
+        return EncodedCrop(crop.frame, png, thumbnails.thumbnail(crop.rgb).tobytes(), landmarks, crop.person)

@@ -95,4 +95,6 @@ def _write_clip(
             FEATURES.serialize_example({**example, "label": clip.label, "video": clip.key, "method": clip.method})
         )
     frames, checksum = [crop.frame for crop in crops], zlib.crc32(b"".join(crop.png for crop in crops))
-    return outcome_of(clip, "ok" if crops else "no_face", sampled=sampled, frames=frames, note=note, checksum=checksum)
+    people = [crop.person for crop in crops] if shard.recipe.every_face else []
+    status = "ok" if crops else "no_face"
+    return outcome_of(clip, status, sampled=sampled, frames=frames, note=note, checksum=checksum, people=people)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -18,6 +18,7 @@ from relafjax.data.names import DatasetName
 from relafjax.errors import UserError, first_line
 from relafjax.models import contract, fingerprint, registry
 from relafjax.runs.folder import RunFolder
+from relafjax.runs.threshold import Threshold
 from relafjax.runs.upgrades import upgraded
 from relafjax.system import hosts, runtime, storage
 
@@ -26,16 +27,6 @@ CARD_FILE = "model.json"  # written last, so its presence says that the weights 
 SEEN_FILE = "seen.bin"  # the sorted 64-bit digests of the files that it was trained and validated on
 # No other key is written or obeyed: some say where to write, or what to run.
 STORED_KEYS = ("model.", "data.faces.", "data.sampling.", "data.test_subsets", "data.methods", "data.train")
-
-
-class Threshold(NamedTuple):
-    """A score from which a video is called fake, and how that did on the validation videos."""
-
-    score: float
-    false_positive_rate: float
-    true_positive_rate: float
-    real_videos: int
-    fake_videos: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +73,8 @@ class Card:
                 raise UserError(
                     f"{folder} is a {fields['format']} export, which runs with JAX alone: see docs/scoring.md."
                 )
-            threshold = Threshold(**{name: number + 0 for name, number in fields["threshold"].items()})
+            numbers = {"rule": 1, "score": None} | fields["threshold"]
+            threshold = Threshold(**{name: number + 0 for name, number in numbers.items()})
             return cls(upgraded(fields["settings"], version), threshold, dict(fields["training"]), fields["checksum"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{folder / CARD_FILE} is damaged ({type(error).__name__}: {error}).") from error

@@ -8,8 +8,9 @@ from sklearn import metrics as sk
 
 from relafjax.errors import UserError
 from relafjax.evaluation import intervals
-from relafjax.evaluation.metrics import choose_threshold, measure
+from relafjax.evaluation.metrics import measure
 from relafjax.evaluation.scores import Scores, video_means
+from relafjax.evaluation.thresholds import balanced
 
 # Eleven possible scores, so most are tied, some at exactly 0.5.
 tied = st.lists(st.tuples(st.integers(0, 1), st.integers(0, 10)), min_size=2).filter(lambda rows: len(dict(rows)) == 2)
@@ -46,7 +47,7 @@ def test_one_class_leaves_auc_undefined(labels, acc):
 @given(tied)
 def test_the_threshold_is_the_best_and_its_rates_are_true(rows):
     labels, scores = columns(rows)
-    threshold = choose_threshold(labels, scores)
+    threshold = balanced(labels, scores)
     called = scores >= threshold.score
     assert (threshold.false_positive_rate, threshold.true_positive_rate) == pytest.approx(
         [called[labels == k].mean() for k in (0, 1)]
