@@ -10,7 +10,7 @@ from pathlib import Path
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["KERAS_BACKEND"] = "jax"
-os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+os.environ["PYTHONPATH"] = os.pathsep.join(map(str, Path(__file__).parents[:2]))
 os.environ.pop("RELAFJAX_DATA", None)
 _records = tempfile.TemporaryDirectory()
 os.environ["TFDS_DATA_DIR"] = _records.name  # TFDS reads this on import.
