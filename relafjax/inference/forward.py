@@ -2,7 +2,9 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -30,15 +32,29 @@ def crop_logits(model: nn.Module, variables: Variables, crops: jax.Array) -> jax
     return contract.logits(model, variables, contract.normalise(crops))
 
 
+def _logits_and_features(model: nn.Module, variables: Variables, crops: jax.Array) -> tuple[jax.Array, jax.Array]:
+    output = contract.output(model, variables, contract.normalise(crops))
+    if output.features is None:
+        raise UserError(f"{type(model).__name__} has no features to save. Have it return Output(logits, features).")
+    return output.logits, output.features
+
+
 class Forward:
-    """Scores crops in batches of one fixed shape."""
+    """Scores crops in batches of one fixed shape. With `features`, it can also describe them."""
 
     def __init__(
-        self, model: nn.Module, size: int, form: Form, devices: Devices, device_batch: int = ACCELERATOR_BATCH
+        self,
+        model: nn.Module,
+        size: int,
+        form: Form,
+        devices: Devices,
+        device_batch: int = ACCELERATOR_BATCH,
+        features: bool = False,
     ) -> None:
         if devices.platform == "cpu":
             device_batch = max(1, min(device_batch, 32, CPU_BATCH_PIXELS // size**2))
-        self.devices, self._model, self._form = devices, model, form.on(devices.mesh)
+        self.devices, self._form, self.features = devices, form.on(devices.mesh), features
+        self._function = functools.partial(_logits_and_features if features else crop_logits, model)
         self.batch = jax.ShapeDtypeStruct(
             (device_batch * devices.count, size, size, 3), np.uint8, sharding=devices.by_row
         )
@@ -65,20 +81,25 @@ class Forward:
 
     def score_batches(self, weights: Weights, batches: Iterable[jax.Array]) -> Iterator[np.ndarray]:
         """Each one's probabilities of fake."""
-        pending: collections.deque[jax.Array] = collections.deque()
-        for batch in batches:
-            pending.append(self.logits(weights, batch))
-            if len(pending) > IN_FLIGHT:
-                yield _probabilities(pending.popleft())
-        yield from map(_probabilities, pending)
+        return (scores for scores, _ in self.describe_batches(weights, batches))
+
+    def describe_batches(self, weights: Weights, batches: Iterable[jax.Array]) -> Iterator[tuple[np.ndarray, Any]]:
+        """Each one's probabilities of fake, and its features or None."""
+        pending: collections.deque[Any] = collections.deque()
+        for batch in itertools.chain(batches, [None]):
+            if batch is not None:
+                pending.append(self.logits(weights, batch))
+            while len(pending) > (0 if batch is None else IN_FLIGHT):
+                logits, features = pending.popleft() if self.features else (pending.popleft(), None)
+                yield _probabilities(logits), jax.device_get(features)
 
     def _prepare(self, variables: Variables) -> Weights:
         if self._network is None:
             with self._form.in_use():
-                self._network = Hoisted(functools.partial(crop_logits, self._model), variables, self.batch)
+                self._network = Hoisted(self._function, variables, self.batch)
         return self._network.prepare(variables)
 
-    def _logits(self, weights: Weights, crops: jax.Array) -> jax.Array:
+    def _logits(self, weights: Weights, crops: jax.Array) -> Any:
         assert self._network, "weights come from `place`"
         return self._network(weights, crops)
 
