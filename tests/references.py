@@ -13,7 +13,7 @@ import safetensors.numpy
 from helpers import ROOT, normal, variables_for
 
 from relafjax.models import registry
-from relafjax.models.vit import INPUT_MOMENTS
+from relafjax.models.families import FAMILIES
 
 STORED = Path(__file__).parent / "fixtures/pytorch_outputs.json"
 REDUCED = {"width": 0.06, "depth": 1}
@@ -26,7 +26,8 @@ NETWORKS = {
     "clip": ({**TRANSFORMER, "family": "clip", "activation": "quick_gelu"}, 28),
 }
 LOGIT_WEIGHTS = normal(4, seed=1)  # make one number of the logits, to take the gradient of
-BACKBONES = [("dinov2", 32), ("dinov2", 56), ("clip", 32), ("clip", 52)]  # and sizes, to which positions are resized
+# With sizes, to which their positions are resized.
+BACKBONES = [("dinov2", 32), ("dinov2", 56), ("clip", 32), ("clip", 52), ("siglip", 32), ("siglip", 52)]
 
 
 def network(name):
@@ -64,15 +65,22 @@ def write_backbone(folder, family):
         block = ["norm1", "norm2", "mlp.fc1", "mlp.fc2", *attention]
         layers = ["layernorm", *(f"encoder.layer.{n}.{name}" for n in (0, 1) for name in block)]
     else:
-        config = {"model_type": "clip", "vision_config": config | {"intermediate_size": 16}}
-        shapes = {"embeddings.class_embedding": (16,), "embeddings.position_embedding.weight": (17, 16)}
+        config = {"model_type": family, "vision_config": config | {"intermediate_size": 16}}
+        if family == "clip":
+            shapes = {"embeddings.class_embedding": (16,), "embeddings.position_embedding.weight": (17, 16)}
+            layers = ["pre_layrnorm"]
+        else:
+            shapes = {"embeddings.patch_embedding.bias": (16,), "embeddings.position_embedding.weight": (16, 16)}
+            shapes |= {"head.attention.in_proj_weight": (48, 16), "head.attention.in_proj_bias": (48,)}
+            shapes |= {"head.probe": (1, 1, 16)}
+            layers = [f"head.{name}" for name in ("attention.out_proj", "layernorm", "mlp.fc1", "mlp.fc2")]
         shapes |= {"embeddings.patch_embedding.weight": (16, 3, 8, 8)}
         block = ["layer_norm1", "layer_norm2", "mlp.fc1", "mlp.fc2"]
         block += [f"self_attn.{name}_proj" for name in ("q", "k", "v", "out")]
-        layers = ["pre_layrnorm", "post_layernorm", *(f"encoder.layers.{n}.{name}" for n in (0, 1) for name in block)]
+        layers += ["post_layernorm", *(f"encoder.layers.{n}.{name}" for n in (0, 1) for name in block)]
     for layer in layers:
         shapes |= {f"{layer}.weight": (16,) if "norm" in layer else (16, 16), f"{layer}.bias": (16,)}
-    prefix = "vision_model." * (family == "clip")
+    prefix = "vision_model." * (family != "dinov2")
     arrays = {prefix + name: 0.3 * normal(*shape, seed=seed) for seed, (name, shape) in enumerate(shapes.items())}
     folder.mkdir(exist_ok=True)
     safetensors.numpy.save_file(arrays, folder / "model.safetensors", {"format": "pt"})
@@ -85,17 +93,16 @@ def backbone_images(size):
 
 
 def hugging_face_features(source, family, size):
-    """The class token after the last norm."""
+    """The class token after the last norm, or the pool's output."""
     import torch
     import transformers
 
-    mean, deviation = np.float32(INPUT_MOMENTS[family])
+    mean, deviation = np.float32(FAMILIES[family].moments)
     images = torch.tensor(((backbone_images(size) + 1) / 2 - mean) / deviation).permute(0, 3, 1, 2)
-    kind, options = (
-        (transformers.Dinov2Model, {})
-        if family == "dinov2"
-        else (transformers.CLIPVisionModel, {"interpolate_pos_encoding": True})
+    kind = getattr(
+        transformers, {"dinov2": "Dinov2Model", "clip": "CLIPVisionModel", "siglip": "SiglipVisionModel"}[family]
     )
+    options = {} if family == "dinov2" else {"interpolate_pos_encoding": True}
     model, loading = kind.from_pretrained(source, output_loading_info=True)
     assert not loading["missing_keys"]
     return model(images, **options).pooler_output.tolist()

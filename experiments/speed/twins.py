@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from relafjax.models.vit import INPUT_MOMENTS
+from relafjax.models.families import FAMILIES
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -172,7 +172,7 @@ class Twin(nn.Module):
         self.p: Any = Layer(variables["params"], variables.get("batch_stats", {}))
         self.frozen: Any = Layer(variables.get("frozen", {}), {}).requires_grad_(False)
         if self.name == "vit":
-            self.register_buffer("moments", torch.tensor(INPUT_MOMENTS[model.family])[:, :, None, None])
+            self.register_buffer("moments", torch.tensor(FAMILIES[model.family].moments)[:, :, None, None])
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(self.p.head.logit, getattr(self, self.name)(self.p, x))[:, 0]

@@ -1,4 +1,4 @@
-"""A frozen DINOv2 or CLIP vision transformer, of which by default only the LayerNorms and a head are trained."""
+"""A frozen, pretrained vision transformer, of which by default only the LayerNorms and a head are trained."""
 
 from typing import Any
 
@@ -10,13 +10,8 @@ from jax.typing import DTypeLike
 from relafjax import ops
 from relafjax.models import hub
 from relafjax.models.contract import FROZEN, Output
+from relafjax.models.families import FAMILIES
 from relafjax.models.layers import FeatureMap, Head
-
-# The mean and standard deviation of each family's input, on a scale of 0 to 1.
-INPUT_MOMENTS = {
-    "dinov2": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
-}
 
 
 def frozen(module: nn.Module, name: str, *shape: int) -> jax.Array:
@@ -38,18 +33,37 @@ def dense(x: jax.Array, features: int, *names: str) -> jax.Array:
     return ops.affine(x, jnp.concatenate(kernels, -1), jnp.concatenate(biases))
 
 
-class Block(nn.Module):
-    """Pre-norm attention and MLP. The residual stream stays in float32.
-
-    Attributes:
-        class_only: Returns the class token alone, and spares the work for the others.
-    """
+class Layer(nn.Module):
+    """What a block and the pool share. The residual stream stays in float32."""
 
     heads: int
     hidden: int
     activation: str
     epsilon: float
     dtype: DTypeLike
+
+    @nn.nowrap
+    def attend(self, query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+        attended = ops.attention(*(part.reshape(*part.shape[:2], self.heads, -1) for part in (query, key, value)))
+        return dense(attended.reshape(query.shape), query.shape[-1], "out")
+
+    @nn.nowrap
+    def plus_mlp(self, x: jax.Array) -> jax.Array:
+        y = dense(nn.LayerNorm(self.epsilon, dtype=self.dtype, name="mlp_norm")(x), self.hidden, "up")
+        if self.activation == "quick_gelu":
+            y *= nn.sigmoid(1.702 * y)
+        else:
+            y = nn.gelu(y, approximate=self.activation == "gelu_pytorch_tanh")
+        return x + dense(y, x.shape[-1], "down")
+
+
+class Block(Layer):
+    """Pre-norm attention and MLP.
+
+    Attributes:
+        class_only: Returns the class token alone, and spares the work for the others.
+    """
+
     class_only: bool
 
     @nn.compact
@@ -57,18 +71,22 @@ class Block(nn.Module):
         features = x.shape[-1]
         y = nn.LayerNorm(self.epsilon, dtype=self.dtype, name="attention_norm")(x)
         if self.class_only:
-            x, parts = (
-                x[:, :1],
-                [dense(y[:, :1], features, "query"), *jnp.split(dense(y, features, "key", "value"), 2, -1)],
-            )
+            x = x[:, :1]
+            parts = [dense(y[:, :1], features, "query"), *jnp.split(dense(y, features, "key", "value"), 2, -1)]
         else:
             parts = jnp.split(dense(y, features, "query", "key", "value"), 3, -1)
-        attended = ops.attention(*(part.reshape(*part.shape[:2], self.heads, -1) for part in parts))
-        x += dense(attended.reshape(x.shape), features, "out")
+        return self.plus_mlp(x + self.attend(*parts))
 
-        y = dense(nn.LayerNorm(self.epsilon, dtype=self.dtype, name="mlp_norm")(x), self.hidden, "up")
-        y = y * nn.sigmoid(1.702 * y) if self.activation == "quick_gelu" else nn.gelu(y, approximate=False)
-        return x + dense(y, features, "down")
+
+class Pool(Layer):
+    """Gathers the tokens into one, by attention from a learned query."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        batch, _, features = x.shape
+        query = jnp.broadcast_to(frozen(self, "query", features).astype(self.dtype), (batch, 1, features))
+        key, value = jnp.split(dense(x.astype(self.dtype), features, "key", "value"), 2, -1)
+        return self.plus_mlp(self.attend(query, key, value).astype(jnp.float32))
 
 
 class ViT(nn.Module):
@@ -87,22 +105,26 @@ class ViT(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> Output:
-        batch, grid = images.shape[0], self.size // self.patch
-        mean, deviation = map(jnp.asarray, INPUT_MOMENTS[self.family])
+        family, batch, grid = FAMILIES[self.family], images.shape[0], self.size // self.patch
+        mean, deviation = map(jnp.asarray, family.moments)
         x = (((images + 1) / 2 - mean) / deviation)[:, : grid * self.patch, : grid * self.patch].astype(self.dtype)
         x = x.reshape(batch, grid, self.patch, grid, self.patch, 3).swapaxes(2, 3).reshape(batch, grid**2, -1)
         x = dense(x, self.features, "patches") + frozen(self, "positions", grid**2, self.features)
-        x = jnp.concatenate([jnp.broadcast_to(frozen(self, "token", self.features), (batch, 1, self.features)), x], 1)
-        if self.family == "clip":
+        if family.token:
+            token = jnp.broadcast_to(frozen(self, "token", self.features), (batch, 1, self.features))
+            x = jnp.concatenate([token, x], 1)
+        if family.input_norm:
             x = nn.LayerNorm(self.epsilon, name="input_norm")(x)
 
+        sizes = (self.heads, self.hidden, self.activation, self.epsilon, self.dtype)
         for index in range(self.layers):
             if last := index == self.layers - 1:  # the last point at which the patches still reach the class token
-                patches = FeatureMap()(x[:, 1:].reshape(batch, grid, grid, self.features))
-                x = jnp.concatenate([x[:, :1], jax.lax.collapse(patches, 1, 3)], 1)
-            x = Block(self.heads, self.hidden, self.activation, self.epsilon, self.dtype, last, name=f"block{index}")(x)
+                patches = FeatureMap()(x[:, -(grid**2) :].reshape(batch, grid, grid, self.features))
+                x = jnp.concatenate([x[:, : -(grid**2)], jax.lax.collapse(patches, 1, 3)], 1)
+            x = Block(*sizes, class_only=last and not family.pool, name=f"block{index}")(x)
 
-        token = nn.LayerNorm(self.epsilon, name="norm")(x[:, 0])
+        norm = nn.LayerNorm(self.epsilon, name="norm")
+        token = Pool(*sizes, name="pool")(norm(x))[:, 0] if family.pool else norm(x[:, 0])
         return Head(name="head")(token * jax.lax.rsqrt(jnp.square(token).mean(-1, keepdims=True) + 1e-12))
 
     @staticmethod
@@ -111,4 +133,4 @@ class ViT(nn.Module):
 
     @nn.nowrap
     def load_pretrained(self, source: str) -> dict[str, Any]:
-        return hub.variables(source, self.family, self.layers, self.size // self.patch)
+        return hub.variables(source, FAMILIES[self.family], self.layers, self.size // self.patch)

@@ -149,7 +149,13 @@ def portable_settings(config: ConfigDict) -> dict[str, Any]:
     """What a model needs of its config, with nothing that gives away where its files lay."""
     settings = {key: value for key, value in configs.flatten(config.to_dict()).items() if key.startswith(STORED_KEYS)}
     settings["data.train"] = str(DatasetName.parse(config.data.train).anywhere())
-    return settings | {key: epath.Path(settings[key]).name for key in ("model.pretrained", "model.init_from")}
+    return settings | {key: _last_part(settings[key]) for key in ("model.pretrained", "model.init_from")}
+
+
+def _last_part(source: str) -> str:
+    """Of a path, or of a name on the hub with its revision, which may have slashes."""
+    name, at, revision = source.partition("@refs/")
+    return epath.Path(name).name + at + revision
 
 
 @hosts.leader_only

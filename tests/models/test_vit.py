@@ -19,6 +19,21 @@ def backbone(tmp_path):
     return references.write_backbone(tmp_path / "backbone", "dinov2")
 
 
+def test_siglip_trains_from_a_revision_on_the_hub(crops, tmp_path, monkeypatch):
+    folder, asked = references.write_backbone(tmp_path / "backbone", "siglip"), set()
+
+    def download(repository, name, revision):
+        asked.add((repository, revision))
+        return folder / name
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    settings = {**TINY, "model.name": "vit", "model.pretrained": "owner/tiny@refs/pr/6", "data.train": crops}
+    assert main(["--config=demo", f"--workdir={tmp_path}/run", *flags(settings | {"train.steps": 2})]) == 0
+    assert asked == {("owner/tiny", "refs/pr/6")}
+    stored = read_json(tmp_path / "run/model/model.json")["settings"]
+    assert (stored["model.family"], stored["model.pretrained"]) == ("siglip", "tiny@refs/pr/6")
+
+
 @pytest.mark.parametrize(
     ("tune", "trained"),
     [("", 25 * 2 * 384 + 385), ("*norm*,head/*,*/bias", 25 * 2 * 384 + 385 + 384 + 12 * (5 * 384 + 1536)), ("*", None)],

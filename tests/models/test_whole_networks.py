@@ -5,10 +5,11 @@ import numpy as np
 import optax
 import pytest
 import references
-from helpers import normal
+from helpers import normal, read_json
 
 from relafjax.errors import UserError
 from relafjax.models import contract, hub
+from relafjax.models.families import FAMILIES
 from relafjax.models.vit import ViT
 
 
@@ -33,28 +34,31 @@ def test_logits_and_gradients_equal_the_twins(name):
     np.testing.assert_allclose(training.features @ head["kernel"][:, 0] + head["bias"], training.logits, atol=1e-5)
 
 
-def class_tokens(source, size):
+def features(source, size):
     model = ViT(size, **hub.architecture(source))
     variables = model.load_pretrained(source)
     variables["params"]["head"] = {"logit": {"kernel": normal(model.features, 1), "bias": normal(1)}}
     capture = jax.jit(lambda v, x: model.apply(v, x, False, capture_intermediates=True)[1])
-    return capture(variables, references.backbone_images(size))["intermediates"]["norm"]["__call__"][0]
+    found = capture(variables, references.backbone_images(size))["intermediates"]
+    return found.get("pool", found["norm"])["__call__"][0].reshape(-1, model.features)
 
 
 @pytest.mark.parametrize(("family", "size"), references.BACKBONES)
 def test_a_backbone_from_the_hub_gives_hugging_faces_features(family, size, tmp_path):
     source = str(references.write_backbone(tmp_path, family))
-    np.testing.assert_allclose(class_tokens(source, size), references.stored()[f"{family} at {size}"], atol=1e-4)
+    np.testing.assert_allclose(features(source, size), references.stored()[f"{family} at {size}"], atol=1e-4)
 
 
 @pytest.mark.hub
-def test_dinov2_equals_hugging_faces_with_its_real_weights():
+@pytest.mark.parametrize(
+    ("source", "family"), [("facebook/dinov2-small", "dinov2"), ("google/siglip2-base-patch16-224", "siglip")]
+)
+def test_a_backbone_equals_hugging_faces_with_its_real_weights(source, family):
     pytest.importorskip("transformers")
-    source = "facebook/dinov2-small"
     try:
         hub.locate(source, "model.safetensors")
+        processor = read_json(hub.locate(source, "preprocessor_config.json"))
     except UserError as error:
         pytest.skip(str(error))
-    np.testing.assert_allclose(
-        class_tokens(source, 224), references.hugging_face_features(source, "dinov2", 224), atol=1e-4
-    )
+    assert FAMILIES[family].moments == (tuple(processor["image_mean"]), tuple(processor["image_std"]))
+    np.testing.assert_allclose(features(source, 224), references.hugging_face_features(source, family, 224), atol=1e-4)
