@@ -39,9 +39,14 @@ def normalise(images: jax.Array) -> jax.Array:
     return images.astype(jnp.float32) / 127.5 - 1
 
 
+def output(model: nn.Module, variables: Variables, images: jax.Array) -> Output:
+    """In float32, for inference."""
+    return _checked(model.apply(variables, images, train=False), images)
+
+
 def logits(model: nn.Module, variables: Variables, images: jax.Array) -> jax.Array:
     """float32 [N], for inference."""
-    return _checked(model.apply(variables, images, train=False), images).logits
+    return output(model, variables, images).logits
 
 
 def training_output(
