@@ -1,4 +1,4 @@
-"""ACC, AUC, AP and EER, from how many real and fake examples have each score.
+"""ACC, AUC, AP, EER and true-positive rates, from how many real and fake examples have each score.
 
 Working from counts lets the bootstrap evaluate all of its resamples at once, with the same code.
 """
@@ -7,7 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-NAMES = ("auc", "acc", "ap", "eer")
+FALSE_POSITIVE_RATES = {"tpr_at_1": 0.01, "tpr_at_10": 0.1}
+TITLES = {"auc": "AUC", "acc": "ACC", "ap": "AP", "eer": "EER", "tpr_at_1": "TPR@1%", "tpr_at_10": "TPR@10%"}
+NAMES = tuple(TITLES)
+LOWER_IS_BETTER = ("eer",)
+LEVELS = ("frame", "video")
 ACC_THRESHOLD = 0.5  # as in the papers; a score of exactly this counts as fake
 
 Metrics = dict[str, float | int | None]
@@ -50,6 +54,11 @@ class Counts(NamedTuple):
             "acc": correct / flagged[..., -1],
             "ap": np.where(np.isnan(auc), np.nan, precision),
             "eer": eer,
+            # The best that a threshold gives. A point between two tied scores is not one that a user could choose.
+            **{
+                name: np.where(np.isnan(auc), np.nan, true.max(-1, where=false <= rate, initial=0))
+                for name, rate in FALSE_POSITIVE_RATES.items()
+            },
         }
 
 

@@ -55,7 +55,7 @@ def write_report(runs: Sequence[Run], path: epath.PathLike) -> None:
     environment.filters["thousands"] = "{:,}".format
     page = environment.get_template("report.html.jinja").render(
         runs=named,
-        metric_names=metrics.NAMES,
+        metric_names=metrics.TITLES,
         min_sources=intervals.MIN_SOURCES,
         skipped_shown=SKIPPED_SHOWN,
         datasets=[(dataset, results, _roc_curves(results), _histograms(results)) for dataset, results in clean.items()],

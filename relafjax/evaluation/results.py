@@ -1,6 +1,7 @@
 """A folder of results: a score file for each test set, what is known of its clips, and `metrics.json`."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import re
@@ -10,12 +11,15 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from relafjax import config as configs
 from relafjax.errors import UserError
 from relafjax.evaluation import intervals, metrics
-from relafjax.evaluation.scores import Scores
+from relafjax.evaluation.scores import Scores, is_score_file
 from relafjax.records.sources import LABELS, REAL
-from relafjax.runs.folder import History, ResultFiles, RunFolder
+from relafjax.runs.folder import History, ResultFiles, RunFolder, identity
 from relafjax.system import storage, tables
+
+TRAINING_LENGTH = ("train.steps", "train.epochs", "train.patience")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +49,11 @@ class Result:
         )
 
     @functools.cached_property
+    def groups(self) -> dict[str, str]:
+        """Each clip's source video. A score file from another tool does not come with them."""
+        return {row["video"]: row["group"] for row in self.coverage}
+
+    @functools.cached_property
     def levels(self) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For frames and for videos: labels, scores, and each one's index among the videos."""
         scores = self.scores
@@ -57,8 +66,7 @@ class Result:
     def summary(self) -> dict[str, Any]:
         """Its entry in `metrics.json`."""
         scores = self.scores
-        groups = {row["video"]: row["group"] for row in self.coverage}
-        sources = _numbered([groups.get(video, video) for video in scores.videos])
+        sources = _numbered([self.groups.get(video, video) for video in scores.videos])
         summary: dict[str, Any] = {level: metrics.measure(*values[:2]) for level, values in self.levels.items()}
         summary["intervals"] = {
             level: intervals.bootstrap(labels, values, sources[videos])
@@ -69,7 +77,7 @@ class Result:
         summary["left_out"] = self.details.get("left_out")
         summary["caveats"] = self.details.get("caveats", [])
         if absent := [name for label, name in enumerate(LABELS) if label not in scores.video_labels]:
-            summary["undefined"] = f"No {' or '.join(absent)} clip was scored, so AUC, AP and EER are undefined."
+            summary["undefined"] = f"No {' or '.join(absent)} clip was scored, so only ACC is defined."
         return summary
 
     def _by_method(self) -> dict[str, dict[str, metrics.Metrics]]:
@@ -90,7 +98,7 @@ class Result:
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A folder that `train` or `evaluate` wrote."""
+    """A folder that `train` or `evaluate` wrote, or any folder of score files."""
 
     folder: RunFolder
 
@@ -99,11 +107,23 @@ class Run:
 
     @functools.cached_property
     def results(self) -> list[Result]:
-        return list(map(Result, self.folder.results()))
+        """From `scores/`, or else from score files in the folder itself."""
+        loose = (path for path in storage.files_in(self.folder.path, ".csv") if is_score_file(path))
+        files = self.folder.results() or [self.folder.result(path.stem)._replace(scores=path) for path in loose]
+        return list(map(Result, files))
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
         return storage.read_json(self.folder.config).get("config", {}) if self.folder.config.exists() else {}
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Any]:
+        """Those that shaped its model or its scores, flat. Empty if another tool made the scores."""
+        with contextlib.suppress(UserError):  # Another tool's folder may have a config.json too.
+            if record := self.folder.record():
+                settings = configs.flatten(configs.defaults().to_dict()) | record.settings
+                return identity(settings) | {key: settings[key] for key in TRAINING_LENGTH}
+        return {}
 
     @functools.cached_property
     def history(self) -> History:
@@ -121,12 +141,14 @@ class Run:
 
 def find_runs(folder: epath.PathLike) -> list[Run]:
     """The run in this folder, or else those in its subfolders."""
-    folder = epath.Path(folder)
+    folder = storage.expanded(folder)
+    if folder.name == "scores" and folder.is_dir():  # What else is known of its clips lies beside it.
+        folder = folder.parent
     for candidates in ([folder], sorted(folder.iterdir()) if folder.is_dir() else []):
         runs = [Run(RunFolder(path)) for path in candidates if path.is_dir()]
         if runs := [run for run in runs if run.results or run.history]:
             return runs
-    raise UserError(f"{folder} has no scores/*.csv. It is not a run's folder, or the run has not finished.")
+    raise UserError(f"{folder} has no score files. It is not a run's folder, or the run has not finished.")
 
 
 def _numbered(names: Sequence[str]) -> np.ndarray:

@@ -3,7 +3,9 @@
 import array
 import csv
 import dataclasses
-from collections.abc import Sequence
+import io
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from etils import epath
@@ -46,25 +48,48 @@ class Scores:
     def read(cls, path: epath.PathLike) -> "Scores":
         known: dict[str, tuple[int, str, int]] = {}
         video_of, frames, scores = array.array("q"), array.array("q"), array.array("d")
-        with epath.Path(path).open() as file:
-            rows = csv.reader(file)
+        for number, cells in _rows(epath.Path(path)):
             try:
-                if next(rows, None) != HEADER:
-                    raise ValueError(f"the header must be {','.join(HEADER)}")
-                for video, frame, method, label, score in filter(None, rows):
-                    if label not in ("0", "1") or not 0 <= float(score) <= 1 or int(frame) < 0:
-                        raise ValueError("a label is 0 or 1, a score is from 0 to 1, and a frame is 0 or more")
-                    index, *described = known.setdefault(video, (len(known), method, int(label)))
-                    if described != [method, int(label)]:
-                        raise ValueError(f"{video} has another method or label in an earlier row")
-                    video_of.append(index)
-                    frames.append(int(frame))
-                    scores.append(float(score))
-            except (ValueError, csv.Error) as error:
-                raise UserError(f"{path}, line {rows.line_num}: {error}.") from error
+                video, frame, method, label, text = cells
+                score = float(text.replace(",", "."))
+                if label not in ("0", "1") or not 0 <= score <= 1 or not 0 <= int(frame) < 2**31:
+                    raise ValueError("a label is 0 or 1, a score is from 0 to 1, and a frame is 0 or more")
+                index, *described = known.setdefault(video, (len(known), method, int(label)))
+                if described != [method, int(label)]:
+                    raise ValueError(f"{video} has another method or label in an earlier row")
+            except ValueError as error:
+                raise UserError(f"{path}, line {number}: {error}.") from error
+            video_of.append(index)
+            frames.append(int(frame))
+            scores.append(score)
         return cls(
-            [tables.unescape(video) for video in known],
-            [tables.unescape(method) for _, method, _ in known.values()],
+            list(known),
+            [method for _, method, _ in known.values()],
             np.array([label for *_, label in known.values()], np.int64),
             *map(np.asarray, (video_of, frames, scores)),
         )
+
+
+def is_score_file(path: epath.Path) -> bool:
+    start = _start(path).replace(b"\0", b"").lower()
+    return any(all(name.encode() in line for name in ("video", "label", "score")) for line in start.splitlines())
+
+
+def _start(path: epath.Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(2**12)
+
+
+def _rows(path: epath.Path) -> Iterator[tuple[int, Sequence[str]]]:
+    """A file as we write it is streamed, which is several times as fast as reading what a spreadsheet may save."""
+    if _start(path).splitlines()[:1] != [",".join(HEADER).encode()]:
+        for number, row in tables.read_saved(path, {name: [name] for name in HEADER}):
+            yield number, [row[name] for name in HEADER]
+        return
+    with path.open("rb") as file:
+        rows = csv.reader(io.TextIOWrapper(file, "utf-8", "backslashreplace", newline=""))
+        try:
+            for cells in filter(any, itertools.islice(rows, 1, None)):
+                yield rows.line_num, list(map(tables.unescape, cells)) if "'" in "".join(cells) else cells
+        except csv.Error as error:
+            raise UserError(f"{path}, line {rows.line_num}: {error}.") from error

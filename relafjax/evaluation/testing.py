@@ -6,7 +6,7 @@ from typing import Any
 
 from relafjax.data.datasets import Dataset
 from relafjax.data.names import DatasetName
-from relafjax.evaluation.metrics import NAMES
+from relafjax.evaluation.metrics import LEVELS, NAMES, TITLES
 from relafjax.evaluation.mistakes import worst_mistakes
 from relafjax.evaluation.report import write_report
 from relafjax.evaluation.results import Run
@@ -84,9 +84,9 @@ def publish(folder: RunFolder) -> dict[str, Any]:
     run = Run(folder)
     summaries = run.write_metrics()
     write_report([run], folder.report)
-    rows = [["Test set", "Level", *map(str.upper, NAMES), "Count"]]
+    rows = [["Test set", "Level", *TITLES.values(), "Count"]]
     for dataset, summary in summaries.items():
-        for level in ("frame", "video"):
+        for level in LEVELS:
             figures = ("-" if summary[level][name] is None else f"{summary[level][name]:.4f}" for name in NAMES)
             rows.append([dataset, level, *figures, summary[level]["n"]])
         if "undefined" in summary:

@@ -8,7 +8,7 @@ from sklearn import metrics as sk
 
 from relafjax.errors import UserError
 from relafjax.evaluation import intervals
-from relafjax.evaluation.metrics import measure
+from relafjax.evaluation.metrics import NAMES, measure
 from relafjax.evaluation.scores import Scores, video_means
 from relafjax.evaluation.thresholds import balanced
 
@@ -32,15 +32,22 @@ def test_metrics_equal_scikit_learns(rows):
             "acc": sk.accuracy_score(labels, scores >= 0.5),
             "ap": sk.average_precision_score(labels, scores),
             "eer": np.interp(crossing, along, false),
+            "tpr_at_1": true[false <= 0.01].max(),
+            "tpr_at_10": true[false <= 0.1].max(),
             "n": len(rows),
         },
         abs=1e-9,
     )
 
 
+def test_a_true_positive_rate_may_use_all_of_its_false_positives():
+    found = measure(np.tile([0, 1], 700), np.arange(1400) / 1400)  # From the top: a fake, a real clip, and so on.
+    assert (found["tpr_at_1"], found["tpr_at_10"]) == (8 / 700, 71 / 700)
+
+
 @pytest.mark.parametrize(("labels", "acc"), [([0, 0], 1.0), ([1, 1], 0.0), ([], None)])
 def test_one_class_leaves_auc_undefined(labels, acc):
-    expected = {"auc": None, "ap": None, "eer": None, "acc": acc, "n": len(labels)}
+    expected = dict.fromkeys(NAMES) | {"acc": acc, "n": len(labels)}
     assert measure(np.array(labels, int), np.full(len(labels), 0.2)) == expected
 
 

@@ -70,6 +70,8 @@ def test_one_class_says_why_auc_is_undefined(tmp_path):
         "acc": 0.5,
         "ap": None,
         "eer": None,
+        "tpr_at_1": None,
+        "tpr_at_10": None,
         "n": 2,
     }
 

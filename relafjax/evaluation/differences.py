@@ -1,0 +1,67 @@
+"""Whether one recipe's mean over its seeds differs from another's by more than luck.
+
+Luck has two parts: which videos were tested, and how each training went. The first comes from a bootstrap that draws
+the same source videos for every run. The second is the variance that resampling seeds gives, in closed form and
+without its bias. They are joined as in Obuchowski and Rockette's test, with Hillis's (2007) degrees of freedom, since
+percentiles over three seeds would be far too sure.
+"""
+
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+ALPHA = 0.05
+
+
+class Estimate(NamedTuple):
+    """One run's figure."""
+
+    value: float
+    resamples: np.ndarray  # the figure in each resample of the source videos; NaN if there are too few
+    sources: int
+
+    @classmethod
+    def mean(cls, parts: Sequence[Self]) -> Self:
+        value, resamples = statistics.fmean(p.value for p in parts), np.mean([p.resamples for p in parts], axis=0)
+        return cls(value, resamples, min(part.sources for part in parts))
+
+
+class Difference(NamedTuple):
+    difference: float | None
+    interval: tuple[float, float] | None = None
+    p: float | None = None
+
+    @property
+    def is_significant(self) -> bool:
+        return self.p is not None and self.p < ALPHA
+
+
+def difference(first: Sequence[Estimate], second: Sequence[Estimate]) -> Difference:
+    """The first seeds' mean minus the second's, with its 95% interval and two-sided p-value."""
+    means = Estimate.mean(first), Estimate.mean(second)
+    gap, gaps = means[0].value - means[1].value, means[0].resamples - means[1].resamples
+    usable = np.isfinite(gaps)
+    if np.isnan(gap) or not usable.any():
+        return Difference(None if np.isnan(gap) else gap)
+
+    sources = means[0].sources
+    unbiased = sources / (sources - 1)
+    of_videos = unbiased * gaps[usable].var(ddof=1)
+    terms = []  # independent variances, each with its degrees of freedom
+    for side in (side for side in (first, second) if len(side) > 1):
+        terms.append((statistics.variance(seed.value for seed in side) / len(side), len(side) - 1))
+        # Seeds also differ by their luck on these very videos, which must not be counted twice.
+        resamples = np.array([seed.resamples[usable] for seed in side])
+        of_videos -= unbiased * (resamples - resamples.mean(0)).var(1, ddof=1).sum() / (len(side) * (len(side) - 1))
+    terms.append((max(of_videos, 0), sources - 1))
+
+    variance = sum(term for term, _ in terms)
+    if variance < 1e-24:
+        return Difference(gap, (gap, gap), float(abs(gap) < 1e-12))
+    freedom = variance**2 / sum(term**2 / degrees for term, degrees in terms)
+    reach = float(special.stdtrit(freedom, 1 - ALPHA / 2) * variance**0.5)
+    p = 2 * special.stdtr(freedom, -abs(gap) / variance**0.5)
+    return Difference(gap, (max(gap - reach, -1), min(gap + reach, 1)), float(p))
