@@ -1,7 +1,6 @@
 """`relafjax train`, the main job: prepare what is missing, train or resume, export the best model, test, and report."""
 
 import argparse
-import dataclasses
 import functools
 import logging
 from pathlib import Path
@@ -15,7 +14,6 @@ from relafjax.batches import pipeline
 from relafjax.batches.augment import Augmentation
 from relafjax.commands import setup
 from relafjax.commands.preflight import Plan, preflight
-from relafjax.data.clips import sample_each_class
 from relafjax.data.datasets import Dataset
 from relafjax.errors import UserError
 from relafjax.evaluation import testing, thresholds
@@ -23,13 +21,10 @@ from relafjax.evaluation.concerns import concerns
 from relafjax.evaluation.scores import Scores
 from relafjax.evaluation.scoring import score_records
 from relafjax.inference.forward import Forward, Weights
-from relafjax.media.settings import sampling_to_score
 from relafjax.models.contract import Variables
 from relafjax.ops import choice
 from relafjax.records import leaks
 from relafjax.records.reading import Records
-from relafjax.records.runners import Runner
-from relafjax.records.sources import is_selected
 from relafjax.runs import saved, settings
 from relafjax.runs.folder import RunFolder
 from relafjax.system import runtime
@@ -90,7 +85,9 @@ def _prepare(plan: Plan, folder: RunFolder) -> Data:
         crops = {"train": train.content, "val": val.content}
         folder.check_resumable(plan.config, plan.code, crops)
         _check_division(plan.train, val, train)
-        as_predicted = val if plan.train.builder.ready_made else _validation_as_predict_sees_it(plan, runner)
+        as_predicted = val
+        if not plan.train.builder.ready_made:
+            as_predicted = plan.train.records_as_predicted("val", runner, plan.methods, THRESHOLD_CLIPS)
         tests = [dataset.records("test", runner) for dataset in plan.tests]
     for records in (val, as_predicted):
         pipeline.rows_by_class(records, records.rows(plan.methods))
@@ -115,15 +112,6 @@ def _check_division(dataset: Dataset, held_out: Records, train: Records) -> None
             "correct its group column, or fill in its split column."
         )
     return None
-
-
-def _validation_as_predict_sees_it(plan: Plan, runner: Runner) -> Records:
-    """A threshold's false-positive rate holds only under the rule for frames and faces that it was measured with."""
-    builder = plan.train.builder
-    usable = [clip for clip in builder.clips("val") if is_selected(clip.label, clip.method, plan.methods)]
-    order = builder.order("val", sample_each_class(usable, THRESHOLD_CLIPS))
-    recipe = dataclasses.replace(order.recipe, sampling=sampling_to_score(), every_face=True)
-    return dataclasses.replace(order, recipe=recipe).prepare(runner)
 
 
 def _train(

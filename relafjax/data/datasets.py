@@ -6,19 +6,21 @@ import functools
 import inspect
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from relafjax.data import layout
 from relafjax.data.builder import RULES, ClipBuilder
-from relafjax.data.clips import Clip
+from relafjax.data.clips import Clip, sample_each_class
 from relafjax.data.digests import Identity, Seen
 from relafjax.data.names import DatasetName
 from relafjax.errors import UserError
+from relafjax.media.settings import sampling_to_score
 from relafjax.records.perturbations import Perturbation
 from relafjax.records.reading import Records
 from relafjax.records.recipe import Recipe
 from relafjax.records.runners import Runner
+from relafjax.records.sources import is_selected
 from relafjax.system import plugins, storage
 
 log = logging.getLogger(__name__)
@@ -87,6 +89,22 @@ class Dataset:
             )
         return records
 
+    def records_as_predicted(
+        self, split: str, runner: Runner | None = None, methods: Collection[str] = (), most: int | None = None
+    ) -> Records:
+        """Every face in the frames that `predict` samples, from at most `most` clips of each class.
+
+        A threshold's false-positive rate holds only under the rule for frames and faces that it was measured with.
+        Ready-made crops have no such rule, and give their plain records, whole.
+        """
+        if self.builder.ready_made:
+            return self.records(split, runner)
+        self.require(split)
+        clips = [clip for clip in self.clips(split) if is_selected(clip.label, clip.method, methods)]
+        order = self.builder.order(split, clips if most is None else sample_each_class(clips, most))
+        recipe = dataclasses.replace(order.recipe, sampling=sampling_to_score(), every_face=True, landmarks=False)
+        return dataclasses.replace(order, recipe=recipe).prepare(runner)
+
     def key(self, split: str) -> str:
         """Changes with any file or setting that shapes this split's records."""
         return self.builder.order(split, self.clips(split)).key
@@ -119,9 +137,7 @@ class Catalogue:
         builder_class = _builder_class(name.builder)
         source = name.source or self._default_source(builder_class, name.source_key)
         if name.level:
-            perturbation = Perturbation(name.perturbation, name.level)
-            perturbation.check_installed()
-            recipe = dataclasses.replace(recipe, perturbation=perturbation)
+            recipe = dataclasses.replace(recipe, perturbation=Perturbation(name.perturbation, name.level))
         builder = builder_class(source, name.config, trained_on, self.records)
         builder.recipe, builder.rules = recipe, self.rules
         return Dataset(text, builder, self.test_subsets)

@@ -2,16 +2,16 @@
 
 import contextlib
 import dataclasses
-import importlib.util
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 
 from relafjax.errors import UserError, unknown
-from relafjax.media.decode import Frame, Unreadable, Video, open_footage
+from relafjax.media.decode import Frame, Unreadable, open_footage
 from relafjax.media.extract import Distortion
 from relafjax.records.sources import Source
 from relafjax.system import storage
@@ -82,10 +82,6 @@ class Perturbation:
         if not 1 <= self.level <= 5:
             raise UserError(f"A perturbation's level is from 0 to 5, not {self.level}.")
 
-    def check_installed(self) -> None:
-        if self.kind == "compression" and importlib.util.find_spec("av") is None:
-            raise UserError('The compression perturbation needs an H.264 encoder: pip install ".[h264]".')
-
     @contextlib.contextmanager
     def on(self, clip: Source) -> Iterator[Distortion]:
         """A function that distorts this clip's frames, seeded by the clip's key and the frame's number."""
@@ -101,8 +97,6 @@ class Perturbation:
 @contextlib.contextmanager
 def _recompressed(clip: Source, crf: int) -> Iterator[Distortion]:
     """Encodes the whole clip with x264, and answers each frame with its copy."""
-    import av
-
     positions: dict[int, int] = {}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "copy.mp4")
@@ -117,7 +111,7 @@ def _recompressed(clip: Source, crf: int) -> Iterator[Distortion]:
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
             container.mux(stream.encode())
 
-        with contextlib.closing(Video(path)) as video:
+        with contextlib.closing(open_footage([path])) as video:
 
             def distort(frame: Frame) -> np.ndarray:
                 copy = video.read(positions[frame.number])
