@@ -6,22 +6,29 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import portpicker
 
 
 class LocalPod:
-    def __init__(self, arguments: Sequence[str], hosts: int, devices: int) -> None:
-        """`devices` is for each host."""
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        hosts: int,
+        devices: int,
+        environment: Callable[[int], Mapping[str, str]] = lambda host: {},
+        program: Sequence[str] = ("-m", "relafjax.main"),
+    ) -> None:
+        """`devices` is for each host, and `environment` gives a host's own variables."""
         shared = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
         if hosts > 1:
             shared.update(RELAFJAX_COORDINATOR=f"127.0.0.1:{portpicker.pick_unused_port()}", RELAFJAX_HOSTS=str(hosts))
         self._logs = [tempfile.TemporaryFile("w+") for _ in range(hosts)]  # noqa: SIM115
         self.processes = [
             subprocess.Popen(
-                [sys.executable, "-m", "relafjax.main", *arguments],
-                env={**shared, "RELAFJAX_HOST": str(host)},
+                [sys.executable, *program, *arguments],
+                env={**shared, "RELAFJAX_HOST": str(host), **environment(host)},
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -1,42 +1,41 @@
 """The processes of a multi-host run. On one machine, nothing here contacts anything."""
 
+import contextlib
 import functools
+import itertools
 import json
-import os
+import uuid
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from etils import epath
+from jax._src import distributed
 from jax.experimental import multihost_utils
 
-from relafjax.errors import UserError
+from relafjax.errors import UserError, first_line
+from relafjax.system import buckets, launch, storage
+
+GATHER_SECONDS = 3600  # for a slow host; JAX notices a dead one sooner
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_gatherings = itertools.count()
+
 
 def connect() -> None:
     """Joins the other hosts, if the environment says that there are any."""
-    if jax.distributed.is_initialized():
+    if jax.distributed.is_initialized() or (arguments := launch.arguments()) is None:
         return
-    address = os.environ.get("RELAFJAX_COORDINATOR", "")
-    if address and address != "auto":
-        count, index = (os.environ.get(name, "") for name in ("RELAFJAX_HOSTS", "RELAFJAX_HOST"))
-        if not (count.isdigit() and index.isdigit() and int(index) < int(count)):
-            raise UserError(
-                "With RELAFJAX_COORDINATOR, set RELAFJAX_HOSTS to their number and RELAFJAX_HOST from 0 up."
-            )
-        jax.distributed.initialize(
-            address, int(count), int(index), cluster_detection_method="deactivate", coordinator_bind_address=address
-        )
-    elif address or _launched_on_several():
-        jax.distributed.initialize()
-
-
-def _launched_on_several() -> bool:
-    tasks = (os.environ.get(name, "1") for name in ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"))
-    return any(count != "1" for count in tasks) or "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
+    try:
+        jax.distributed.initialize(**arguments)
+    except ValueError as error:
+        raise UserError(
+            f"JAX could not find the other hosts ({first_line(error)}). Set RELAFJAX_COORDINATOR to host 0's "
+            "HOST:PORT, RELAFJAX_HOSTS to their number and RELAFJAX_HOST from 0 up."
+        ) from error
 
 
 def is_leader() -> bool:
@@ -61,7 +60,8 @@ def on_leader(function: Callable[[], Result]) -> Result:
     outcome: dict[str, Any] = {}
     if is_leader():
         try:
-            outcome["result"] = function()
+            with buckets.plain_errors():
+                outcome["result"] = function()
         except (UserError, OSError) as error:
             outcome["error"] = str(error)
     message = np.frombuffer(json.dumps(outcome).encode(), np.uint8)
@@ -71,3 +71,47 @@ def on_leader(function: Callable[[], Result]) -> Result:
     if "error" in outcome:
         raise UserError(outcome["error"])
     return outcome["result"]
+
+
+def gather(value: Result) -> list[Result]:
+    """Every host's value, which JSON must hold, in their order. Nothing is compiled for it."""
+    if jax.process_count() == 1:
+        return [value]
+    topic = f"gather{next(_gatherings)}"
+    post(topic, value)
+    wait_for_all(topic, GATHER_SECONDS)
+    return posted(topic)
+
+
+def all_see(folder: epath.Path) -> bool:
+    """Whether the leader can write to this folder, and every host sees what it writes."""
+    probe = folder / f".{gather(uuid.uuid4().hex)[0]}.probe"
+    if is_leader():
+        with contextlib.suppress(OSError), buckets.plain_errors():
+            storage.write_text(probe, "")
+    gather(None)
+    is_seen = False
+    with contextlib.suppress(OSError), buckets.plain_errors():
+        is_seen = probe.exists()
+    seen = gather(is_seen)
+    if is_leader() and seen[0]:
+        probe.unlink()
+    return all(seen)
+
+
+def post(topic: str, value: Any) -> None:
+    """Leaves a value with the coordinator, once for each topic. Any thread may, whatever the devices are doing."""
+    _coordinator().key_value_set(f"relafjax/{topic}/{jax.process_index():06}", json.dumps(value))
+
+
+def posted(topic: str) -> list[Any]:
+    """By the hosts that have done so, in their order."""
+    return [json.loads(value) for _, value in sorted(_coordinator().key_value_dir_get(f"relafjax/{topic}/"))]
+
+
+def wait_for_all(name: str, seconds: int) -> None:
+    _coordinator().wait_at_barrier(f"relafjax/{name}", 1000 * seconds)
+
+
+def _coordinator() -> Any:
+    return distributed.global_state.client  # JAX has no public name for it. Orbax reaches it in this way too.

@@ -1,33 +1,34 @@
 """One writer to a folder at a time. A lock never outlives a holder that was killed."""
 
 import contextlib
-import threading
-import time
-import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filelock
 from etils import epath
 
-from relafjax.system import storage
-
-RENEW_SECONDS = 5.0
-MISSED_RENEWALS = 6  # after which a lease's holder is taken to be dead
+from relafjax.system import leases, storage
 
 
 @contextlib.contextmanager
-def held(folder: epath.PathLike, on_busy: Callable[[], object]) -> Iterator[None]:
-    """Holds a folder's lock. If another has it, calls `on_busy`, and waits unless that raises."""
+def held(
+    folder: epath.PathLike, on_busy: Callable[[], object], unless: Callable[[], bool] = lambda: False
+) -> Iterator[None]:
+    """Holds a folder's lock. If another has it, calls `on_busy`, and waits unless that raises.
+
+    `unless` says that the work is done. The block may then run without the lock, so that a pod's hosts need not
+    each take a bucket's lease in turn to learn that.
+    """
     folder = epath.Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with (_lease if storage.is_remote(folder) else _file_lock)(folder / ".lock", on_busy):
+    path = folder / ".lock"
+    with leases.held(str(path), on_busy, unless) if storage.is_remote(folder) else _file_lock(Path(path), on_busy):
         yield
 
 
 @contextlib.contextmanager
-def _file_lock(path: epath.Path, on_busy: Callable[[], object]) -> Iterator[None]:
-    lock = filelock.FileLock(Path(path))
+def _file_lock(path: Path, on_busy: Callable[[], object]) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -37,38 +38,3 @@ def _file_lock(path: epath.Path, on_busy: Callable[[], object]) -> Iterator[None
         yield
     finally:
         lock.release()
-
-
-@contextlib.contextmanager
-def _lease(path: epath.Path, on_busy: Callable[[], object]) -> Iterator[None]:
-    """A bucket has no locks, so the holder keeps rewriting a file, and others watch for it to stop changing."""
-    name, finished = uuid.uuid4().hex, threading.Event()
-
-    def read() -> str:
-        with contextlib.suppress(FileNotFoundError):
-            return path.read_text()
-        return ""
-
-    def renew() -> None:
-        while not finished.wait(RENEW_SECONDS):
-            with contextlib.suppress(OSError):
-                storage.write_text(path, f"{name} {time.time()}")
-
-    seen, unchanged, told = read(), 0, False
-    while seen != name:
-        if not seen or unchanged >= MISSED_RENEWALS:
-            storage.write_text(path, name)  # Of two that claim it at once, the later one wins.
-        time.sleep(RENEW_SECONDS if seen else RENEW_SECONDS / 2)
-        previous, seen = seen, read()
-        unchanged = unchanged + 1 if seen == previous else 0
-        if seen not in ("", name, previous) and not told:
-            on_busy()
-            told = True
-    renewer = threading.Thread(target=renew, daemon=True)
-    renewer.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        renewer.join()
-        path.unlink(missing_ok=True)

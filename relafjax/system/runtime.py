@@ -1,16 +1,20 @@
 """This process's devices: what they compute in, and how JAX is set up for them."""
 
 import ctypes
+import functools
 import logging
 import platform
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+from etils import epath
 
-from relafjax.system import downloads, hosts
+from relafjax.system import downloads, hosts, preemption
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # glibc's mallopt parameters
+
+log = logging.getLogger(__name__)
 
 
 def start() -> bool:
@@ -19,6 +23,9 @@ def start() -> bool:
     tune_for_cpu()
     if not hosts.is_leader():
         logging.getLogger("relafjax").setLevel(logging.ERROR)
+    if jax.process_count() > 1:
+        preemption.listen()
+    cache_compiled_code()
     return hosts.is_leader()
 
 
@@ -38,9 +45,29 @@ def describe() -> str:
 
 
 def cache_compiled_code() -> None:
+    """On several hosts, all of them call this before they compile anything."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(downloads.cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if jax.process_count() > 1:
+        _cache_on_all_hosts_or_none()
+
+
+@functools.cache
+def _cache_on_all_hosts_or_none() -> None:
+    folder = compiled_code_folder()
+    if not (all(hosts.gather(folder)) and hosts.all_see(epath.Path(folder))):
+        # Only host 0 writes the cache. It alone would skip compiling, and on GPUs the others would then wait a day
+        # for its share of the autotuning.
+        jax.config.update("jax_enable_compilation_cache", False)
+        if folder:
+            log.info("Compiled code is not cached, since the hosts do not share %s", folder)
+
+
+def compiled_code_folder() -> str:
+    """Empty if none is cached."""
+    settings = jax.config.values
+    return (settings["jax_compilation_cache_dir"] or "") if settings["jax_enable_compilation_cache"] else ""
 
 
 def tune_for_cpu() -> None:

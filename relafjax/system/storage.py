@@ -14,6 +14,7 @@ import fsspec.config
 from etils import epath
 
 from relafjax.errors import UserError
+from relafjax.system import leases
 
 # Other hosts and Orbax write to a bucket too, so a remembered listing would be wrong.
 fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
@@ -62,6 +63,7 @@ def staged(path: epath.PathLike) -> Iterator[Path]:
     try:
         yield draft
         if is_remote(target):
+            leases.confirm()
             epath.Path(draft).copy(target, overwrite=True)
         else:
             draft.replace(target)
@@ -93,6 +95,7 @@ def as_json(value: Any) -> Any:
 
 def move(source: epath.Path, target: epath.Path) -> None:
     if is_remote(source):  # epath's rename wants the target's folder to exist, and a bucket has no empty ones.
+        leases.confirm()
         bucket = fsspec.url_to_fs(str(source))[0]
         bucket.copy(str(source), str(target), recursive=True)
         bucket.rm(str(source), recursive=True)

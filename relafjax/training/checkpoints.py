@@ -16,7 +16,7 @@ from orbax.checkpoint import checkpoint_managers as policies
 from relafjax.errors import UserError, first_line
 from relafjax.models.contract import Variables
 from relafjax.runs.folder import History, RunFolder
-from relafjax.system import hosts, storage
+from relafjax.system import buckets, hosts, leases, storage
 from relafjax.training.step import State
 
 FORMAT_VERSION = 2
@@ -85,6 +85,8 @@ class Checkpoints:
             **dataclasses.asdict(snapshot.standing),
         }
         items = ocp.args.Composite(arrays=ocp.args.StandardSave(arrays), progress=ocp.args.JsonSave(facts))
+        if storage.is_remote(self._folder):
+            hosts.on_leader(leases.confirm)
         with self._saving():
             self._manager.save(snapshot.standing.step, args=items, force=True)
 
@@ -97,6 +99,8 @@ class Checkpoints:
             except (UserError, MemoryError):
                 raise
             except Exception as error:  # Orbax and TensorStore raise many kinds.
+                if buckets.is_failure(error):  # That says nothing of the checkpoint.
+                    raise
                 damaged[step] = first_line(error)
                 continue
             for newer, cause in damaged.items():

@@ -1,5 +1,7 @@
 """Training curves, kept for the report and written as TensorBoard events."""
 
+import contextlib
+import math
 import tempfile
 import time
 import uuid
@@ -12,8 +14,11 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
+from relafjax.errors import UserError
 from relafjax.runs.folder import History
-from relafjax.system import hosts, storage
+from relafjax.system import buckets, hosts, storage
+
+UPLOAD_SECONDS = 30  # A bucket allows one write a second to a name, and training waits for each.
 
 
 class Curves:
@@ -23,6 +28,7 @@ class Curves:
         self._folder, self._history, self._start = folder, history, step
         self._events: EventsWriter | None = None
         self._local = tempfile.TemporaryDirectory() if storage.is_remote(folder) else None
+        self._uploaded = -math.inf
 
     def __enter__(self) -> Self:
         return self
@@ -31,17 +37,25 @@ class Curves:
         if self._events:
             self._events.close()
         if self._local:
-            self._local.cleanup()
+            with self._local, contextlib.suppress(OSError, UserError), buckets.plain_errors():
+                self._upload()  # The run's end, or its error, matters more than the last points.
 
     def add(self, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self._history.setdefault(name, []).append([step, value])
-        if not hosts.is_leader():
-            return
+        self._write(step, values)
+
+    @hosts.leader_only
+    def _write(self, step: int, values: Mapping[str, float]) -> None:
         events = self._events or self._open()
         for name, value in values.items():
             events.write_event(Event(wall_time=time.time(), step=step, summary=scalar(name, value)))
         events.flush()
+        if time.monotonic() - self._uploaded > UPLOAD_SECONDS:
+            self._upload()
+
+    def _upload(self) -> None:
+        self._uploaded = time.monotonic()
         for path in Path(self._local.name).iterdir() if self._local else ():
             storage.write_bytes(self._folder / path.name, path.read_bytes())
 

@@ -38,6 +38,7 @@ def fit(
     """
     devices, schedule, settings = trainer.devices, trainer.schedule, trainer.schedule.train
     with contextlib.ExitStack() as stack:
+        must_stop = stack.enter_context(stop_requests())  # First, so that it lasts until the last save is whole.
         checkpoints = stack.enter_context(Checkpoints(folder, settings.checkpoint_every))
         now = _start(trainer, given, checkpoints)
         standing = now.standing
@@ -45,7 +46,6 @@ def fit(
         batches = stack.enter_context(contextlib.closing(batches_from(standing.step)))
         curves = stack.enter_context(Curves(folder.events, standing.history, standing.step))
         bar = stack.enter_context(progress_bar("Training", schedule.steps, "step", standing.step))
-        must_stop = stack.enter_context(stop_requests())
         totals = no_totals = devices.place(trainer.no_totals())
         timed_from: tuple[int, float] | None = None
 

@@ -71,6 +71,18 @@ def test_sigterm_saves_and_the_resumed_run_equals_an_uninterrupted_one(finished,
     assert outcome(tmp_path) == outcome(finished)
 
 
+def test_sigterm_after_the_last_step_stops_the_run_before_testing(crops, tmp_path, monkeypatch):
+    close = Checkpoints.__exit__
+    monkeypatch.setattr(Checkpoints, "__exit__", lambda *given: os.kill(os.getpid(), signal.SIGTERM) or close(*given))
+    previous = signal.signal(signal.SIGTERM, signal.SIG_IGN)  # If the run is not listening, pytest must survive.
+    try:
+        with pytest.raises(Preempted):
+            train_and_evaluate(tiny_config(crops), tmp_path)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    assert (steps_saved(tmp_path)[-1], (tmp_path / "scores").exists()) == (12, False)
+
+
 def test_a_finished_run_is_neither_trained_nor_scored_again(finished, crops, tmp_path):
     run = shutil.copytree(finished, tmp_path / "run")
     kept = [*run.glob("scores/*"), *run.glob("model/*"), *run.glob("checkpoints/*")]

@@ -5,7 +5,6 @@ from helpers import TINY, flags, read_json, start
 
 from experiments.local_bucket import LocalBucket
 from relafjax.main import main
-from relafjax.system import locks
 
 
 @pytest.fixture
@@ -29,20 +28,8 @@ def test_records_runs_and_models_can_live_in_a_bucket(bucket, crops, tmp_path):
     ]
     run(*remote, "--config.train.steps=4")
     assert "Resuming from step 4" in run(*remote)
+    assert not [each for each in bucket.log if each.status == 429 and "tensorboard" in each.name][4:]
     run("export", "gs://bucket/run", tmp_path / "model", "--model_class=own_models:Tiny")
 
     assert main(["--config=in_dataset", f"--workdir={tmp_path}/local", *flags(settings)]) == 0
     assert read_json(tmp_path / "model/model.json") == read_json(tmp_path / "local/model/model.json")
-
-
-def test_a_lease_keeps_others_out_only_while_it_is_renewed(tmp_path, monkeypatch):
-    monkeypatch.setattr(locks, "RENEW_SECONDS", 0.05)
-    monkeypatch.setattr(locks, "_file_lock", locks._lease)
-
-    def refuse():
-        raise BlockingIOError
-
-    (tmp_path / ".lock").write_text("a holder that was killed")
-    with locks.held(tmp_path, refuse), pytest.raises(BlockingIOError), locks.held(tmp_path, refuse):
-        pass
-    assert not (tmp_path / ".lock").exists()

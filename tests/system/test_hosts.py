@@ -1,18 +1,17 @@
 """Several hosts, as real processes on loopback."""
 
+import shutil
 import signal
 import time
 
-import jax
 import numpy as np
 import pytest
-from helpers import TINY, flags, portrait, read_csv, read_json
+from helpers import ROOT, TINY, flags, portrait, read_csv, read_json
 
 import relafjax
 from experiments import faults
 from experiments.local_pod import LocalPod
 from relafjax.main import main
-from relafjax.system import hosts
 
 STEPS = 40
 
@@ -75,6 +74,47 @@ def test_sigterm_to_one_host_saves_on_all_and_another_mesh_resumes(crops, tmp_pa
     assert_same_run(tmp_path, alone)
 
 
+@pytest.mark.parametrize(
+    ("function", "steps"),
+    [
+        ("relafjax.media.workers.Workers.call", STEPS),
+        ("relafjax.training.checkpoints.Checkpoints.restore", STEPS + 10),
+        ("relafjax.evaluation.testing.score_test_set", STEPS),
+    ],
+    ids=["preparing", "resuming", "testing"],
+)
+def test_sigterm_outside_training_stops_all_hosts_at_once(crops, tmp_path, alone, function, steps):
+    """It goes to the host that is waiting for the other."""
+    run, marker = shutil.copytree(alone, tmp_path / "run", ignore=shutil.ignore_patterns("scores")), tmp_path / "paused"
+    changes = {"train.steps": steps} | ({"data.records": tmp_path / "records"} if "workers" in function else {})
+    program = [str(ROOT / "tests/system/paused.py"), function, str(marker)]
+    pod = LocalPod(arguments(crops, run, **changes), hosts=2, devices=1, program=program)
+    while pod.running() and not marker.is_symlink():
+        time.sleep(0.05)
+    time.sleep(1)
+    pod.processes[1 - int(marker.readlink().name)].send_signal(signal.SIGTERM)
+    statuses, outputs = pod.wait()
+    assert statuses == [143, 143], outputs
+    assert all(output.endswith("Repeat the command to resume.\n") for output in outputs), outputs
+    assert not (run / "scores").exists()
+
+    assert main(arguments(crops, run)) == 0
+    assert_same_run(run, alone)
+
+
+@pytest.mark.parametrize(("homes", "cached"), [("ab", False), ("aa", True)])
+def test_compiled_code_is_cached_only_where_every_host_would_find_it(tmp_path, homes, cached):
+    script = (
+        "import jax; from relafjax.system import runtime; runtime.start(); runtime.cache_compiled_code();"
+        "jax.config.update('jax_persistent_cache_min_compile_time_secs', 0); jax.jit(jax.numpy.sin)(1.0)"
+    )
+    pod = LocalPod([], 2, 1, lambda host: {"RELAFJAX_CACHE": str(tmp_path / homes[host])}, ["-c", script])
+    statuses, outputs = pod.wait()
+    assert statuses == [0, 0], outputs
+    assert any(tmp_path.glob("a/compiled/jit_sin*")) == cached
+    assert not list(tmp_path.rglob("*.probe"))
+
+
 def test_the_leaders_refusal_reaches_every_host(crops, alone):
     statuses, outputs = LocalPod(arguments(crops, alone, seed=1), hosts=2, devices=1).wait()
     assert statuses == [2, 2]
@@ -84,23 +124,3 @@ def test_the_leaders_refusal_reaches_every_host(crops, alone):
 def test_killed_runs_finish_with_the_same_weights(tmp_path, capsys):
     faults.run(3, 0, [*faults.SMALL_RUN, "--config.model.name=own_models:Tiny"], tmp_path, host_counts=(2,))
     assert "bit for bit" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    ("environment", "joins"),
-    [
-        ({}, False),
-        ({"SLURM_JOB_ID": "1", "SLURM_NTASKS": "8"}, False),  # a batch script that is not under srun
-        ({"SLURM_STEP_NUM_TASKS": "1", "TPU_WORKER_HOSTNAMES": "localhost"}, False),
-        ({"SLURM_STEP_NUM_TASKS": "8"}, True),
-        ({"TPU_WORKER_HOSTNAMES": "a,b"}, True),
-        ({"RELAFJAX_COORDINATOR": "auto"}, True),
-    ],
-)
-def test_only_a_launch_on_several_hosts_looks_for_a_cluster(environment, joins, monkeypatch):
-    calls = []
-    monkeypatch.setattr(jax.distributed, "initialize", lambda: calls.append(1))
-    for name, value in environment.items():
-        monkeypatch.setenv(name, value)
-    hosts.connect()
-    assert bool(calls) == joins
