@@ -41,6 +41,7 @@ class ResultFiles(NamedTuple):
     scores: epath.Path
     coverage: epath.Path
     details: epath.Path
+    features: epath.Path
 
 
 class Record(NamedTuple):
@@ -202,4 +203,4 @@ class RunFolder:
 
     def _result(self, stem: str) -> ResultFiles:
         details = self._details / f"{stem}.coverage.csv", self._details / f"{stem}.json"
-        return ResultFiles(self._scores / f"{stem}.csv", *details)
+        return ResultFiles(self._scores / f"{stem}.csv", *details, self._details / f"{stem}.features.npy")
