@@ -13,6 +13,7 @@ from relafjax.records.sources import FAKE, LABELS, REAL
 from relafjax.system.mesh import Batching
 
 PREFETCH = 8  # batches
+MOST_THREADS = 96
 
 Batches: TypeAlias = grain.DatasetIterator[dict[str, np.ndarray]]
 
@@ -40,24 +41,23 @@ def training_batches(
     In a `self_blend` share of the pairs, the fake is the real crop again, marked to be blended on the device.
     """
     orders = [grain.MapDataset.source(rows).seed(seed + k).shuffle().repeat() for k, rows in enumerate(classes)]
-    source = records.source
 
-    def read(position: int) -> dict[str, Any]:
+    def draw(position: int) -> dict[str, Any]:
         pair, label = divmod(position, 2)
         blended = self_blend > 0 and np.random.default_rng([seed, pair]).random() < self_blend
-        record = source[int(orders[REAL if blended else label][pair])]
         index = np.uint32((2 * pair if blended else position) % 2**32)
-        example = {"image": record["image"], "label": np.int32(label), "index": index}
-        return example | ({"blended": np.bool_(blended), "landmarks": record["landmarks"]} if self_blend else {})
+        example = {"row": orders[REAL if blended else label][pair], "label": np.int32(label), "index": index}
+        return example | ({"blended": np.bool_(blended)} if self_blend else {})
 
-    return _prefetch(_positions(batching, start, stop).map(read).batch(len(batching.rows)))
+    batches = _positions(batching, start, stop).map(draw).batch(len(batching.rows))
+    return _read(records, batches, len(batching.rows), ("image", "landmarks") if self_blend else ("image",))
 
 
 def evaluation_batches(records: Records, rows: np.ndarray, batching: Batching) -> Batches:
     """`rows` in order. The last is repeated to fill the final batch."""
-    source, positions = records.source, _positions(batching, 0, -(-len(rows) // batching.size))
-    examples = positions.map(lambda position: {"image": source[int(rows[min(position, len(rows) - 1)])]["image"]})
-    return _prefetch(examples.batch(len(batching.rows)))
+    positions = _positions(batching, 0, -(-len(rows) // batching.size)).batch(len(batching.rows))
+    batches = positions.map(lambda batch: {"row": rows[np.minimum(batch, len(rows) - 1)]})
+    return _read(records, batches, len(batching.rows), ("image",))
 
 
 def _positions(batching: Batching, start: int, stop: int) -> grain.MapDataset[int]:
@@ -67,7 +67,14 @@ def _positions(batching: Batching, start: int, stop: int) -> grain.MapDataset[in
     return indices.map(lambda index: index // len(rows) * size + rows[index % len(rows)])
 
 
-def _prefetch(batches: grain.MapDataset[Any]) -> grain.DatasetIterator[Any]:
+def _read(records: Records, batches: grain.MapDataset[Any], size: int, fields: Sequence[str]) -> Batches:
+    """Replaces each batch's `row` with these fields of its records, which are all asked for at once."""
+    source = records.source
+
+    def read(batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        examples = source.__getitems__(batch.pop("row").tolist())
+        return batch | {field: np.stack([example[field] for example in examples]) for field in fields}
+
     # Threads are enough: reading and PNG decoding both release the GIL.
-    threads = min(os.cpu_count() or 1, 2 * PREFETCH)
-    return iter(batches.to_iter_dataset(grain.ReadOptions(threads, max(PREFETCH, threads))))
+    threads = max(min(os.cpu_count() or 1, 2 * PREFETCH), min(-(-source.ahead // size), MOST_THREADS))
+    return iter(batches.map(read).to_iter_dataset(grain.ReadOptions(threads, max(PREFETCH, threads))))

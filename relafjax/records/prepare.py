@@ -14,17 +14,19 @@ from etils import epath
 
 from relafjax.records import reading
 from relafjax.records.contact_sheet import write_contact_sheet
+from relafjax.records.crops import StoredCrops
 from relafjax.records.recipe import Recipe
 from relafjax.records.runners import Runner, local_runner
 from relafjax.records.shards import Shard, blames_the_clip_wrongly, outcome_of
 from relafjax.records.sources import Source
 from relafjax.system import locks, storage
 from relafjax.system.progress import progress_bar
+from relafjax.system.threads import map_ahead
 
 # Raise this whenever the same clips and recipe would give other crops.
 CROPS_REVISION = 1
 CROPS_PER_SHARD = 2000
-FEWEST_SHARDS, MOST_SHARDS = 64, 512  # enough to share among cores; few enough to hold open
+FEWEST_SHARDS, MOST_SHARDS = 64, 512  # enough to share among cores; few enough to list quickly
 
 log = logging.getLogger(__name__)
 
@@ -133,9 +135,10 @@ def _build(shards: list[Shard], title: str, runner: Runner | None) -> None:
 def _publish(
     template: tfds.core.ShardedFileTemplate, shards: list[Shard], missing: Sequence[Source], index: dict[str, object]
 ) -> None:
-    folder, by_shard = template.data_dir, [shard.outcomes() for shard in shards]
+    folder, by_shard = template.data_dir, list(map_ahead(Shard.outcomes, shards, reading.THREADS))
     lengths = [sum(len(outcome.frames) for outcome in outcomes) for outcomes in by_shard]
-    size = sum(epath.Path(shard.path).stat().length for shard in shards)
+    files = reading.measured(shard.path for shard in shards)
+    size = sum(file.size for file in files)
     info = reading.empty_info(folder)
     info.set_splits(tfds.core.SplitDict([tfds.core.SplitInfo(template.split, lengths, size, template)]))
     info.write_to_directory(folder)
@@ -143,8 +146,7 @@ def _publish(
     outcomes = [outcome for group in by_shard for outcome in group] + [outcome_of(clip, "missing") for clip in missing]
     reading.write_coverage(folder / "coverage.csv", outcomes)
     if any(lengths):
-        source = tfds.builder_from_directory(folder).as_data_source(template.split)
-        write_contact_sheet(folder / "contact_sheet.jpg", source)
+        write_contact_sheet(folder / "contact_sheet.jpg", StoredCrops(files, reading.places_in(lengths)))
     storage.remove_drafts(folder)
     index = {"format_version": reading.FORMAT_VERSION, **index, "outcomes": [dataclasses.asdict(o) for o in outcomes]}
     storage.write_json(folder / reading.INDEX_FILE, index, indent=None)

@@ -1,9 +1,11 @@
 """One split's face crops on disk: a TFDS ArrayRecord dataset, with what became of every clip."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Collection, Iterator, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,16 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from relafjax.errors import UserError
-from relafjax.media.thumbnails import thumbnail
+from relafjax.media.thumbnails import SIDE, thumbnail
+from relafjax.records.crops import Crops, StoredCrops
+from relafjax.records.ranges import ShardFile
 from relafjax.records.sources import LABELS, is_selected
 from relafjax.system import storage, tables
+from relafjax.system.threads import map_ahead
 
 FORMAT_VERSION = 1
 INDEX_FILE = "records.json"  # written last, so its presence says that the rest is whole
+THREADS = 16  # for small requests, each of which a bucket takes a while to answer
 
 DATASET_NAME = "faces"
 FEATURES = tfds.features.FeaturesDict(
@@ -52,6 +58,15 @@ def beside(shard: epath.PathLike, kind: str) -> epath.Path:
     return epath.Path(shard).parent / "shards" / f"{epath.Path(shard).name}.{kind}"
 
 
+def places_in(lengths: Sequence[int]) -> np.ndarray:
+    """[rows, 2]: each record's shard, and its position there, in shards of these lengths."""
+    return np.stack([np.repeat(np.arange(len(lengths)), lengths), np.concatenate(list(map(np.arange, lengths)))], 1)
+
+
+def measured(shards: Iterable[epath.PathLike]) -> list[ShardFile]:
+    return list(map_ahead(lambda path: ShardFile(str(path), epath.Path(path).stat().length), shards, THREADS))
+
+
 def empty_info(folder: epath.PathLike) -> tfds.core.DatasetInfo:
     identity = tfds.core.DatasetIdentity(DATASET_NAME, tfds.core.Version(f"{FORMAT_VERSION}.0.0"), str(folder), "")
     info = tfds.core.DatasetInfo(builder=identity, features=FEATURES)
@@ -85,9 +100,16 @@ class Records:
         return tfds.builder_from_directory(self.folder)
 
     @functools.cached_property
-    def source(self) -> Any:
-        """The TFDS data source, whose examples have the keys of `FEATURES`."""
-        return self.dataset.as_data_source(self.split)
+    def shards(self) -> list[ShardFile]:
+        return measured(self.dataset.info.splits[self.split].filepaths)
+
+    @functools.cached_property
+    def places(self) -> np.ndarray:
+        return places_in(self.dataset.info.splits[self.split].shard_lengths)
+
+    @functools.cached_property
+    def source(self) -> Crops:
+        return StoredCrops(self.shards, self.places)
 
     @functools.cached_property
     def content(self) -> str:
@@ -108,20 +130,30 @@ class Records:
     def has_all_shards(self) -> bool:
         """At the size at which they were written."""
         try:
-            split = self.dataset.info.splits[self.split]
-            return sum(path.stat().length for path in split.filepaths) == split.num_bytes
+            return sum(shard.size for shard in self.shards) == self.dataset.info.splits[self.split].num_bytes
         except (OSError, ValueError):
             return False
 
     def thumbnails(self) -> Iterator[tuple[int, np.ndarray]]:
-        """For each shard that has crops, its first row and their thumbnails."""
-        split, start = self.dataset.info.splits[self.split], 0
-        for shard, length in zip(split.filepaths, split.shard_lengths, strict=True):
-            if length and (path := beside(shard, "thumbnails")).exists():
-                yield start, np.frombuffer(path.read_bytes(), np.uint8).reshape(length, -1)
-            elif length:  # Version 0.1.0 stored none.
-                yield start, np.stack([thumbnail(self.source[row]["image"]) for row in range(start, start + length)])
-            start += length
+        """For each run of rows that lie in one shard, the first row and their thumbnails."""
+        for rows, stored in self._kept_beside("thumbnails"):
+            if stored is None:  # Version 0.1.0 stored none.
+                yield rows[0], np.stack([thumbnail(self.source[row]["image"]) for row in rows])
+            else:
+                yield rows[0], np.frombuffer(stored, np.uint8).reshape(-1, 3 * SIDE**2)[self.places[rows, 1]]
+
+    def _kept_beside(self, kind: str) -> Iterator[tuple[range, bytes | None]]:
+        """Each run of rows that lie in one shard, with that shard's file of this kind."""
+
+        @functools.lru_cache(2 * THREADS)
+        def read(shard: int) -> bytes | None:
+            with contextlib.suppress(FileNotFoundError):
+                return beside(self.shards[shard].path, kind).read_bytes()
+            return None
+
+        edges = np.flatnonzero(np.diff(self.places[:, 0], prepend=-1, append=-1)).tolist()
+        runs = itertools.starmap(range, itertools.pairwise(edges))
+        return map_ahead(lambda rows: (rows, read(int(self.places[rows[0], 0]))), runs, THREADS, ahead=1)
 
     def rows(self, methods: Collection[str] = ()) -> np.ndarray:
         """The records of real clips, and of fakes made by these methods (by any, if none is named)."""

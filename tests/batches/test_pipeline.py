@@ -8,12 +8,21 @@ from hypothesis import strategies as st
 
 from relafjax.batches import pipeline
 from relafjax.models.contract import normalise
+from relafjax.records.crops import Crops
 from relafjax.system.mesh import Batching
 
 LABELS = np.array([0] * 5 + [1] * 20)
-RECORDS = types.SimpleNamespace(
-    source=[{"image": np.array(row), "landmarks": np.zeros((5, 2))} for row in range(len(LABELS))]
-)
+
+
+class Numbers(Crops):
+    def __len__(self):
+        return len(LABELS)
+
+    def __getitems__(self, rows):
+        return [{"image": np.array(row), "landmarks": np.zeros((5, 2))} for row in rows]
+
+
+RECORDS = types.SimpleNamespace(source=Numbers())
 CLASSES = [np.arange(5), np.arange(5, 25)]
 
 
