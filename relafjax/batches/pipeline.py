@@ -1,6 +1,5 @@
 """Records to uint8 batches, with grain. Batch k depends on the seed and k alone."""
 
-import os
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -10,6 +9,7 @@ import numpy as np
 from relafjax.errors import UserError
 from relafjax.records.reading import Records
 from relafjax.records.sources import FAKE, LABELS, REAL
+from relafjax.system import cores
 from relafjax.system.mesh import Batching
 
 PREFETCH = 8  # batches
@@ -76,5 +76,5 @@ def _read(records: Records, batches: grain.MapDataset[Any], size: int, fields: S
         return batch | {field: np.stack([example[field] for example in examples]) for field in fields}
 
     # Threads are enough: reading and PNG decoding both release the GIL.
-    threads = max(min(os.cpu_count() or 1, 2 * PREFETCH), min(-(-source.ahead // size), MOST_THREADS))
+    threads = max(min(cores.count(), 2 * PREFETCH), min(-(-source.ahead // size), MOST_THREADS))
     return iter(batches.map(read).to_iter_dataset(grain.ReadOptions(threads, max(PREFETCH, threads))))

@@ -87,6 +87,16 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
         """The public dataset that the clips come from."""
         return self.name
 
+    @property
+    def footage(self) -> tuple[str, ...]:
+        """The benchmarks whose real videos the clips are, or were made from. Results say when training had them too."""
+        return (self.benchmark,)
+
+    @property
+    def clashes(self) -> tuple[str, ...]:
+        """Footage whose training split holds test videos of this dataset. A model of it cannot be tested here."""
+        return ()
+
     def official_counts(self) -> dict[str, int]:
         """How many clips the whole benchmark has under `test`, and under `train` (validation included)."""
         return {}

@@ -9,7 +9,7 @@ import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from relafjax.data import layout
+from relafjax.data import layout, overlap
 from relafjax.data.builder import RULES, ClipBuilder
 from relafjax.data.clips import Clip, sample_each_class
 from relafjax.data.digests import Identity, Seen
@@ -113,7 +113,10 @@ class Dataset:
         """The same for two datasets that list the same clips, wherever they lie."""
         clips = storage.digest([(clip.key, clip.label) for clip in self.builder.clips()])
         rules = {} if self.builder.rules == 1 else {"rules": str(self.builder.rules)}
-        return {"benchmark": self.builder.benchmark, "clips": clips, **rules}
+        benchmark, footage = self.builder.benchmark, ",".join(self.builder.footage)
+        return {"benchmark": benchmark, "clips": clips, **rules} | (
+            {} if footage == benchmark else {"footage": footage}
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,9 +155,10 @@ class Catalogue:
 
         dataset = dataclasses.replace(self.open(text, trained_on=False), seen=seen)
         identity = dataset.identity()
-        if any({identity["benchmark"], old["benchmark"]} == {"celeb_df_v1", "celeb_df_v2"} for old in seen.datasets):
+        if clashing := overlap.made_from(seen.datasets, dataset.builder.clashes):
             raise UserError(
-                f"The two versions of Celeb-DF share videos, so a model trained on one cannot be tested on {text}."
+                f"{clashing[0]} and {identity['benchmark']} share videos and divide them differently, so a model "
+                f"trained on the first cannot be tested on {text}."
             )
         # Other files may have the same names.
         if (
