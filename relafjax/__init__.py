@@ -1,4 +1,4 @@
-"""Face-forgery detection in JAX. `relafjax.load(MODEL)` opens a trained model."""
+"""Face-forgery detection in JAX. `relafjax.load(MODEL)` opens a trained or published model."""
 
 import os
 from typing import TYPE_CHECKING
@@ -14,10 +14,10 @@ def load(
     precision: str = "auto",
     kernels: str = "auto",
 ) -> "Detector":
-    """Opens a run folder or an exported model.
+    """Opens a run folder, an exported model, or a published detector.
 
     Args:
-        model: The folder.
+        model: The folder, or a name from `relafjax models`.
         model_class: `pkg.mod:Class`, for a model of your own class. A folder's word alone never imports anything.
         detector: `dlib` or `yunet`, in place of the face detector that is stored with the model.
         precision, kernels: As the config keys of those names.

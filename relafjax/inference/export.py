@@ -4,8 +4,8 @@ import jax
 import numpy as np
 from etils import epath
 
-from relafjax.errors import UserError
 from relafjax.inference.forward import crop_logits
+from relafjax.runs import weights
 from relafjax.runs.saved import SavedModel
 from relafjax.system import storage
 
@@ -14,8 +14,7 @@ STABLEHLO_FILE = "model.stablehlo"
 
 
 def export(saved: SavedModel, folder: epath.Path, kind: str) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} already exists. Export to a new or empty folder.")
+    weights.check_unused(folder)
     if kind == "orbax":
         saved.save(folder)
     else:

@@ -7,7 +7,8 @@ from relafjax.errors import UserError, unknown
 from relafjax.system import downloads
 
 DETECTORS = ("dlib", "yunet")
-CROPS = ("aligned", "square", "template")
+PUBLISHED_CROPS = ("deepfakebench", "gend")  # each with its authors' way to resize, which ready-made crops get too
+CROPS = ("aligned", "square", "template", *PUBLISHED_CROPS)
 MAX_FRAMES = 1000
 SCORED_FRAMES = 32  # of a user's video
 
@@ -58,8 +59,8 @@ class FaceSettings:
             raise unknown("face detector", self.detector, DETECTORS)
         if self.crop not in CROPS:
             raise unknown("crop", self.crop, CROPS)
-        if (self.detector, self.crop) == ("dlib", "template"):
-            raise UserError("Template crops need YuNet's landmarks, which dlib lacks. Use the yunet detector.")
+        if self.detector == "dlib" and self.crop not in ("aligned", "square"):
+            raise UserError(f"The {self.crop} crops need YuNet's landmarks, which dlib lacks. Use the yunet detector.")
 
     def fetch_models(self) -> None:
         """Gets the files that these settings need, or says where to get them."""

@@ -84,7 +84,7 @@ def convert(read: Read, family: Family, layers: int, grid: int) -> Variables:
         return {"scale": read(f"{name}.weight"), "bias": read(f"{name}.bias")}
 
     def dense(name: str, gain: Any = 1) -> Variables:
-        return {"kernel": read(f"{name}.weight").T * gain, "bias": read(f"{name}.bias") * gain}
+        return {"kernel": np.multiply(read(f"{name}.weight").T, gain, order="C"), "bias": read(f"{name}.bias") * gain}
 
     kernel = read(f"{family.patches}.weight")
     features = len(kernel)
@@ -123,7 +123,8 @@ def convert(read: Read, family: Family, layers: int, grid: int) -> Variables:
 
 def _resize_positions(positions: np.ndarray, grid: int) -> np.ndarray:
     """With PyTorch's bicubic kernel, which these models were made with."""
-    side = round(len(positions) ** 0.5)
+    if (side := round(len(positions) ** 0.5)) == grid:
+        return positions
     resized = jax.image.resize(
         positions.reshape(side, side, -1), (grid, grid, positions.shape[1]), "bicubic-pytorch", antialias=False
     )

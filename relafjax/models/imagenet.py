@@ -12,10 +12,11 @@ from flax import traverse_util
 
 from relafjax.errors import UserError, first_line
 from relafjax.models.contract import Variables
-from relafjax.system import downloads, storage
+from relafjax.system import downloads, locks, storage
 
 KERAS_FILE = "xception_weights_tf_dim_ordering_tf_kernels_notop.h5"
 KERAS_URL = f"https://storage.googleapis.com/tensorflow/keras-applications/xception/{KERAS_FILE}"
+KERAS_HASH = "md5:b0042744bf5b25fce3cb969f33bebb97"  # as Keras gives it
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +42,10 @@ def place(**stages: Variables) -> Variables:
 
 
 def load(source: str, width: float = 1.0, depth: int = 8) -> Weights:
-    """The weights from `imagenet`, or from the path of a Keras weight file."""
-    if (width, depth) != (1.0, 8):
+    """The weights from `imagenet`, or from the path of a Keras weight file, with the first `depth` middle blocks."""
+    if width != 1.0 or depth > 8:
         raise UserError(
-            f"Pretrained weights fit only the full-size Xception, not width {width} and depth {depth}. "
+            f"Pretrained weights fit only the full-size Xception, up to depth 8, not width {width} and depth {depth}. "
             "Add --config.model.pretrained=none."
         )
     if source != "imagenet" and not Path(source).is_file():
@@ -52,11 +53,15 @@ def load(source: str, width: float = 1.0, depth: int = 8) -> Weights:
     key = source if source == "imagenet" else downloads.sha256(Path(source))
     cached = downloads.cache_dir() / f"xception-{key}.npz"
     if not cached.exists():
-        buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **from_keras(_keras_xception(source)))
-        storage.write_bytes(cached, buffer.getvalue())
+        with locks.held(cached.with_suffix(""), lambda: log.info("Waiting for another task to get Xception's weights")):
+            if not cached.exists():
+                buffer = io.BytesIO()
+                np.savez(buffer, allow_pickle=False, **from_keras(_keras_xception(source)))
+                storage.write_bytes(cached, buffer.getvalue())
+    dropped = [f"/middle/block{index}/" for index in range(depth, 8)]
     with np.load(cached, allow_pickle=False) as arrays:
-        tree = traverse_util.unflatten_dict(dict(arrays), sep="/")
+        kept = {name: arrays[name] for name in arrays if not any(block in name for block in dropped)}
+    tree = traverse_util.unflatten_dict(kept, sep="/")
     return Weights(tree["stem"], tree["trunk"], tree["top"])
 
 
@@ -66,14 +71,24 @@ def _keras_xception(source: str) -> Any:
 
     log.info("Reading Xception's weights (%s) through Keras", source)
     try:
-        return keras.applications.Xception(include_top=False, weights=source, input_shape=(299, 299, 3))
-    except Exception as error:  # Keras reports a failed download as a bare Exception.
+        path = _download() if source == "imagenet" else source
+        return keras.applications.Xception(include_top=False, weights=path, input_shape=(299, 299, 3))
+    except Exception as error:  # Keras raises many kinds.
         cause = "could not be downloaded" if source == "imagenet" else f"could not be read from {source}"
         raise UserError(
             f"Xception's ImageNet weights {cause} ({first_line(error)}). Download {KERAS_URL} and pass "
             f"--config.model.pretrained=PATH/{KERAS_FILE}, or start from random weights with "
             "--config.model.pretrained=none."
         ) from error
+
+
+def _download() -> str:
+    """Not by Keras, which writes straight to the final name, where another task would find half a file."""
+    import pooch
+
+    keras_folder = Path(os.environ.get("KERAS_HOME") or "~/.keras", "models").expanduser()
+    folder = keras_folder if (keras_folder / KERAS_FILE).exists() else downloads.cache_dir()
+    return pooch.retrieve(KERAS_URL, KERAS_HASH, KERAS_FILE, folder, downloader=downloads.downloader(KERAS_FILE))
 
 
 def from_keras(model: Any) -> dict[str, np.ndarray]:

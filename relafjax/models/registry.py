@@ -20,6 +20,9 @@ BUILT_IN = {
     "relaf_net": "relafjax.models.relaf_net:ReLAFNet",
     "wavelet_csa": "relafjax.models.wavelet_csa:WaveletCSA",
     "vit": "relafjax.models.vit:ViT",
+    "spsl": "relafjax.models.spsl:SPSL",
+    "f3net": "relafjax.models.f3net:F3Net",
+    "mesoinception": "relafjax.models.mesoinception:MesoInception",
 }
 COMMON_KEYS = (
     "name",

@@ -90,7 +90,12 @@ class Pool(Layer):
 
 
 class ViT(nn.Module):
-    """[N, size, size, 3] to [N] logits and their features. `model.pretrained` sets the fields from `family` on."""
+    """[N, size, size, 3] to [N] logits and their features.
+
+    Attributes:
+        family: `model.pretrained` sets this, and the fields from here to `epsilon`.
+        normalise: Whether the feature is scaled to a mean square of one before the head.
+    """
 
     size: int = 224
     dtype: DTypeLike = jnp.float32
@@ -102,6 +107,7 @@ class ViT(nn.Module):
     patch: int = 14
     activation: str = "gelu"
     epsilon: float = 1e-6
+    normalise: bool = True
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> Output:
@@ -125,7 +131,9 @@ class ViT(nn.Module):
 
         norm = nn.LayerNorm(self.epsilon, name="norm")
         token = Pool(*sizes, name="pool")(norm(x))[:, 0] if family.pool else norm(x[:, 0])
-        return Head(name="head")(token * jax.lax.rsqrt(jnp.square(token).mean(-1, keepdims=True) + 1e-12))
+        if self.normalise:
+            token *= jax.lax.rsqrt(jnp.square(token).mean(-1, keepdims=True) + 1e-12)
+        return Head(name="head")(token)
 
     @staticmethod
     def pretrained_settings(source: str) -> dict[str, Any]:

@@ -1,10 +1,11 @@
-"""Small files that are fetched on first use, checked against their SHA-256, and cached."""
+"""Files that are fetched on first use, checked against their SHA-256, and cached."""
 
 import dataclasses
 import hashlib
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from relafjax.errors import UserError
 
@@ -17,6 +18,18 @@ def cache_dir() -> Path:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def downloader(what: str) -> Any:
+    """For `pooch.retrieve`, with a progress bar."""
+    import pooch
+
+    from relafjax.system.progress import progress_bar
+
+    bar = progress_bar(f"Downloading {what}", 1, "B", leave=False)  # Pooch sets its total.
+    bar.unit_scale = True
+    pooch.get_logger().setLevel("WARNING")
+    return pooch.HTTPDownloader(progressbar=bar, chunk_size=2**20, timeout=30)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,22 +55,22 @@ class Download:
         if not path.is_file():
             if local:
                 raise UserError(f"{self.variable} names {path}, which is not a file.")
-            self._fetch(path)
+            self.fetch(path)
         if sha256(path) != self.checksum:
             raise UserError(f"{path} is not {self.what}: its checksum differs. Get it again from {self.url}.")
         return path
 
-    def _fetch(self, path: Path) -> None:
+    def fetch(self, path: Path) -> None:
+        """`path` appears only once it is whole and checked."""
         import pooch
 
         packed = self.url.endswith(".bz2")
-        pooch.get_logger().setLevel("WARNING")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             # In a folder of its own, so that others who fetch it at the same time never see a part of it.
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                processor, downloader = pooch.Decompress() if packed else None, pooch.HTTPDownloader(timeout=30)
-                draft = Path(pooch.retrieve(self.url, None, path=folder, processor=processor, downloader=downloader))
+                processor = pooch.Decompress() if packed else None
+                draft = Path(pooch.retrieve(self.url, None, None, folder, processor, downloader(self.what)))
                 if sha256(draft) != self.checksum:
                     raise OSError("its checksum differs")
                 draft.replace(path)

@@ -1,0 +1,28 @@
+"""`relafjax import`."""
+
+import argparse
+from pathlib import Path
+
+from etils import epath
+
+from relafjax.errors import unknown
+from relafjax.runs.published.catalogue import PUBLISHED
+from relafjax.runs.published.importing import import_file
+
+
+def run(args: argparse.Namespace) -> None:
+    if not (published := PUBLISHED.get(args.name.lower())):
+        raise unknown("published detector", args.name, PUBLISHED)
+    card = import_file(published, Path(args.file), epath.Path(args.output), args.trained_on)
+    print(
+        f"Imported to {args.output}. Its threshold is uncalibrated: see `relafjax calibrate`.",
+        published.terms,
+        sep="\n",
+    )
+    if card.training["imported"]["sha256"] != published.checksum and not args.trained_on:
+        print(
+            "This file is not known to be the published one, but is taken to have been trained on "
+            f"{published.trained_on} too. If it was not, import it with --trained_on."
+        )
+    for caveat in card.training["caveats"]:
+        print(f"Note: {caveat}.")
