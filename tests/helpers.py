@@ -104,15 +104,27 @@ def scene(shape, *placed):
     return frame
 
 
-def write_video(path, frames, codec="libx264", times=None, rotation=0, options=None, crf="0"):
-    """`times` are in 25ths of a second."""
+def write_video(
+    path,
+    frames,
+    codec="libx264",
+    times=None,
+    rotation=0,
+    options=None,
+    crf="0",
+    settings=None,
+    mirrored=False,
+    pixel_aspect=None,
+):
+    """`times` are in 25ths of a second. `options` are the container's, and `settings` the codec's."""
+    usual = {"libx264": {"crf": crf}, "libvpx-vp9": {"lossless": "1"}, "libx265": {"x265-params": "log-level=none"}}
     with av.open(str(path), "w", options=options or {}) as container:
-        stream = container.add_stream(
-            codec, 25, {"libx264": {"crf": crf, "threads": "1"}, "libvpx-vp9": {"lossless": "1"}}.get(codec, {})
-        )
+        stream = container.add_stream(codec, 25, {"threads": "1", **usual.get(codec, {}), **(settings or {})})
         stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
+        if pixel_aspect:
+            stream.codec_context.sample_aspect_ratio = pixel_aspect
         for index, rgb in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), "rgb24")
             frame.pts = times[index] if times else index

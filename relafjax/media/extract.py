@@ -10,7 +10,8 @@ import numpy as np
 from relafjax.errors import UserError
 from relafjax.media import detect
 from relafjax.media.crop import crop_face, resize
-from relafjax.media.decode import Footage, Frame, MachineFailure, Unreadable, blame, open_footage
+from relafjax.media.decode import open_footage
+from relafjax.media.footage import Footage, Frame, MachineFailure, Unreadable, blame
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.media.tracking import Sighting, main_person
 

@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from relafjax.media.decode import IMAGE_FORMATS, MAX_PIXELS
+from relafjax.media.footage import MAX_PIXELS
+from relafjax.media.images import FORMATS
 
 SIDE = 16
 
@@ -19,7 +20,7 @@ def thumbnail(rgb: np.ndarray) -> np.ndarray:
 def of_file(path: Path) -> np.ndarray | None:
     """None if it cannot be read, which preparing it will report."""
     try:
-        with Image.open(path, formats=IMAGE_FORMATS) as image:
+        with Image.open(path, formats=FORMATS) as image:
             image.draft("RGB", (4 * SIDE,) * 2)
             return thumbnail(np.asarray(image.convert("RGB"))) if image.width * image.height <= MAX_PIXELS else None
     except Exception:  # Pillow's decoders raise many kinds.

@@ -13,7 +13,7 @@ import cv2
 import loky
 from loky.process_executor import TerminatedWorkerError
 
-from relafjax.media.decode import MachineFailure, Unreadable
+from relafjax.media.footage import MachineFailure, Unreadable
 from relafjax.system.threads import map_ahead
 
 TIME_LIMIT = 1800  # seconds for one file
