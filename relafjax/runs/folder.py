@@ -65,6 +65,14 @@ def _with_defaults(record: Record) -> dict[str, Any]:
     return configs.flatten(configs.defaults().to_dict()) | record.settings
 
 
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
 def file_stem(name: str) -> str:
     """A dataset's or a model's name as a file's. Names that hold a path are told apart by a digest."""
     if re.fullmatch(r"[\w+-]+(/[\w+-]+)*", name, re.ASCII):
@@ -104,6 +112,11 @@ class RunFolder:
         with contextlib.ExitStack() as stack:
             hosts.on_leader(lambda: stack.enter_context(locks.held(self.path, refuse)))
             yield
+
+    def require_shared(self) -> None:
+        """Each host writes its own part of a checkpoint. All of them call this."""
+        if not hosts.share(self.path):
+            raise UserError(f"The hosts do not share {self}. Choose a --workdir that all can reach, or a gs:// path.")
 
     def record(self) -> Record | None:
         if not self.config.exists():
@@ -194,11 +207,7 @@ class RunFolder:
         return record if self._saved_steps() or self.model.exists() else None
 
     def _write_record(self, config: ConfigDict, **facts: Any) -> None:
-        versions = {"python": platform.python_version()}
-        for name in LIBRARIES:
-            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-                versions[name] = importlib.metadata.version(name)
-        record = {"format_version": FORMAT_VERSION, "config": config.to_dict(), **facts, "versions": versions}
+        record = {"format_version": FORMAT_VERSION, "config": config.to_dict(), **facts, "versions": versions()}
         storage.write_json(self.config, record)
 
     def _result(self, stem: str) -> ResultFiles:

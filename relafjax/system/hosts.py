@@ -83,8 +83,10 @@ def gather(value: Result) -> list[Result]:
     return posted(topic)
 
 
-def all_see(folder: epath.Path) -> bool:
-    """Whether the leader can write to this folder, and every host sees what it writes."""
+def share(folder: epath.Path) -> bool:
+    """Whether every host sees what the leader writes to this folder."""
+    if jax.process_count() == 1:
+        return True
     probe = folder / f".{gather(uuid.uuid4().hex)[0]}.probe"
     if is_leader():
         with contextlib.suppress(OSError), buckets.plain_errors():

@@ -51,7 +51,8 @@ def arguments() -> dict[str, Any] | None:
     if address not in ("", "auto"):
         task = _numbered_by_hand(task)
     elif task.count == 1:
-        return {} if address or "," in os.environ.get("TPU_WORKER_HOSTNAMES", "") else None
+        is_pod = "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
+        return {} if is_pod or (address and not task.launcher) else None
     elif task.launcher == OPEN_MPI and "OMPI_MCA_orte_hnp_uri" not in os.environ:
         address = os.environ.get("JAX_COORDINATOR_ADDRESS") or _open_mpi_5_address(task)
     else:

@@ -56,7 +56,7 @@ def cache_compiled_code() -> None:
 @functools.cache
 def _cache_on_all_hosts_or_none() -> None:
     folder = compiled_code_folder()
-    if not (all(hosts.gather(folder)) and hosts.all_see(epath.Path(folder))):
+    if not (all(hosts.gather(folder)) and hosts.share(epath.Path(folder))):
         # Only host 0 writes the cache. It alone would skip compiling, and on GPUs the others would then wait a day
         # for its share of the autotuning.
         jax.config.update("jax_enable_compilation_cache", False)

@@ -50,6 +50,7 @@ class Checkpoints:
     """Every host makes every call."""
 
     def __init__(self, run: RunFolder, every: int) -> None:
+        run.require_shared()
         self._run, self._folder, self._names = run, storage.absolute(run.checkpoints), ocp.step.standard_name_format()
         in_time = policies.ContinuousCheckpointingPolicy(minimum_interval_secs=SAVE_SECONDS)
         options = ocp.CheckpointManagerOptions(

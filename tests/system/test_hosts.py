@@ -115,6 +115,13 @@ def test_compiled_code_is_cached_only_where_every_host_would_find_it(tmp_path, h
     assert not list(tmp_path.rglob("*.probe"))
 
 
+def test_hosts_that_do_not_share_the_run_folder_are_told(crops, tmp_path):
+    pod = LocalPod(arguments(crops, "~/run"), hosts=2, devices=1, environment=lambda k: {"HOME": f"{tmp_path}/{k}"})
+    statuses, outputs = pod.wait()
+    assert statuses == [2, 2], outputs
+    assert all("The hosts do not share" in output for output in outputs)
+
+
 def test_the_leaders_refusal_reaches_every_host(crops, alone):
     statuses, outputs = LocalPod(arguments(crops, alone, seed=1), hosts=2, devices=1).wait()
     assert statuses == [2, 2]

@@ -104,6 +104,7 @@ def connected(within):
         ({"SLURM_JOB_ID": 1, "SLURM_NTASKS": 8}, False),  # a batch script that is not under srun
         ({"SLURM_STEP_NUM_TASKS": 1, "TPU_WORKER_HOSTNAMES": "localhost"}, False),
         (srun() | mpirun(count=1, on_each=1), False),
+        (srun(0, [1], RELAFJAX_COORDINATOR="auto"), False),  # JAX would keep it to one GPU
         (srun(), True),
         ({"TPU_WORKER_HOSTNAMES": "a,b"}, True),
         ({"RELAFJAX_COORDINATOR": "auto"}, True),
