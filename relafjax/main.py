@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from relafjax.errors import UserError
 from relafjax.media.settings import DETECTORS, SCORED_FRAMES
+from relafjax.system import buckets
 
 OVERRIDE = "--config."
 PATH_OPTIONS = {"workdir", "output", "heatmaps", "model", "source", "out", "file", "figures", "review"}
@@ -68,6 +69,12 @@ def parser() -> argparse.ArgumentParser:
 
     sub = verb("import", "turn a published detector's checkpoint into a model folder", "name", "file")
     sub.add_argument("--output", required=True, metavar="DIR", help=_POSITIONALS["out"])
+    sub.add_argument(
+        "--trained_on",
+        default="",
+        metavar="DATASET",
+        help="for your own training (default: the published file's, faceforensics/c23)",
+    )
 
     sub = verb("export", "write a model as a folder of its own", "model", "out")
     sub.add_argument("--format", choices=("orbax", "stablehlo"), default="orbax")
@@ -140,7 +147,8 @@ def main(arguments: Sequence[str]) -> int:
         args = parse(arguments)
         _start_logging()
         module = args.verb + "_" * keyword.iskeyword(args.verb)
-        return importlib.import_module(f"relafjax.commands.{module}").run(args) or 0
+        with buckets.plain_errors():
+            return importlib.import_module(f"relafjax.commands.{module}").run(args) or 0
     except UserError as error:
         _complain(error)
         return error.exit_status
@@ -175,7 +183,8 @@ def _start_logging() -> None:
     log = logging.getLogger("relafjax")
     log.handlers, log.propagate = [LogHandler()], False
     log.setLevel(logging.INFO)
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs, with tracebacks, the errors that it also raises.
+    for name in ("absl", "gcsfs"):  # Orbax and gcsfs log, with tracebacks, the errors that they also raise.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 if __name__ == "__main__":

@@ -6,20 +6,24 @@ from relafjax.sweeps.table import Cell, Configure, Table
 
 MODEL = "vit"
 METHODS = ("Deepfakes", "Face2Face", "FaceSwap", "NeuralTextures")
-DEGRADATIONS = ("data.augment.compression", "data.augment.blur", "data.augment.rescale")
-PLAIN = dict.fromkeys((*DEGRADATIONS, "data.augment.self_blend"), 0.0)
-ADDITIONS: dict[str, dict[str, Any]] = {
-    "": {},
-    " + self-blending": {"data.augment.self_blend": 0.5},
-    " + degradations": dict.fromkeys(DEGRADATIONS, 0.25),
+PLAIN = {"train.tune": "", "loss.alignment": 0.0, "loss.uniformity": 0.0, "data.augment.self_blend": 0.0}
+BIASES = {"train.tune": "*norm*,head/*,*/bias"}
+LOSSES = {"loss.alignment": 0.1, "loss.uniformity": 0.5}  # GenD's
+BLENDING = {"data.augment.self_blend": 0.5}
+VIT_ROWS: dict[str, dict[str, Any]] = {
+    "Norms": {},
+    "+ self-blending": BLENDING,
+    "+ biases": BIASES,
+    "+ GenD's losses": LOSSES,
+    "+ all three": BIASES | LOSSES | BLENDING,
 }
 
 
 def get_table(model: str, configure: Configure) -> Table:
     rows: dict[str, dict[str, Cell]] = {}
-    for name, addition in ADDITIONS.items():
+    for name, addition in (VIT_ROWS if model == "vit" else {model: {}, "+ self-blending": BLENDING}).items():
         for unseen in METHODS:
             seen = {"data.methods": ",".join(method for method in METHODS if method != unseen)}
             config = configure("generalize" if model == "vit" else "in_dataset", PLAIN | addition | seen)
-            rows.setdefault(model + name, {})[unseen] = Cell(config, methods=(unseen,))
+            rows.setdefault(name, {})[unseen] = Cell(config, methods=(unseen,))
     return Table("Frame AUC (%) on the method that was left out", rows, mean=True)

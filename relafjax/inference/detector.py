@@ -97,7 +97,9 @@ class Detector:
         for crop in crops:
             if crop.dtype != np.uint8 or crop.ndim != 3 or crop.shape[-1] != 3 or not crop.size:
                 raise UserError(f"Faces must be uint8 RGB, [N, H, W, 3]. One is {crop.dtype} of shape {crop.shape}.")
-        return self._forward.score_crops(self._weights, [resize(crop, self.faces.size) for crop in crops])
+        return self._forward.score_crops(
+            self._weights, [resize(crop, self.faces.size, self.faces.crop) for crop in crops]
+        )
 
     def predict(self, paths: PathLike | Iterable[PathLike], frames: int = SCORED_FRAMES) -> list[Prediction]:
         """One result for each file, and for each image or video in each folder."""

@@ -110,11 +110,11 @@ def failures_as_unreadable() -> Iterator[None]:
         raise blame(error, f"{type(error).__name__}: {error}") from error
 
 
-def ready_made(footage: Footage, frames: int, size: int, distort: Distortion = unchanged) -> Extraction:
+def ready_made(footage: Footage, frames: int, size: int, distort: Distortion = unchanged, crop: str = "") -> Extraction:
     """Up to `frames` frames that are crops already, evenly spread."""
     positions = Sampling(frames, window=0, spacing="even").positions(footage.count, key="")
     crops = [
-        Crop(frame.number, frame.seconds, (0, 0, *frame.rgb.shape[1::-1]), resize(distort(frame), size))
+        Crop(frame.number, frame.seconds, (0, 0, *frame.rgb.shape[1::-1]), resize(distort(frame), size, crop))
         for frame in _frames(footage, positions)
     ]
     if not crops:

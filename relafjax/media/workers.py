@@ -14,6 +14,7 @@ import loky
 from loky.process_executor import TerminatedWorkerError
 
 from relafjax.media.footage import MachineFailure, Unreadable
+from relafjax.system import cores
 from relafjax.system.threads import map_ahead
 
 TIME_LIMIT = 1800  # seconds for one file
@@ -27,7 +28,7 @@ class Workers:
     """Up to `count` processes (0: one for each core), started on demand. Any thread may use them."""
 
     def __init__(self, count: int = 0) -> None:
-        self.count = count or loky.cpu_count()
+        self.count = count or cores.count()
         self._closed = False
         self._started: set[loky.ProcessPoolExecutor] = set()
         self._idle: queue.LifoQueue[loky.ProcessPoolExecutor | None] = queue.LifoQueue()
