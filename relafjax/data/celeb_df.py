@@ -1,8 +1,8 @@
-"""The layout that both versions of Celeb-DF share."""
+"""The layout that the versions of Celeb-DF share."""
 
 import abc
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from relafjax.data import layout
@@ -12,8 +12,14 @@ from relafjax.errors import UserError
 
 METHODS = {"Celeb-real": REAL, "YouTube-real": REAL, "Celeb-synthesis": FAKE}
 TEST_LIST = "List_of_testing_videos.txt"
-VERSION_BY_LIST_LENGTH = {100: "celeb_df_v1", 518: "celeb_df_v2"}
-LINE = re.compile(r"([01])[\s,;]+([\w-]+)[/\\](?:videos[/\\])?(\w+)\.mp4", re.IGNORECASE)
+VERSION_BY_LIST_LENGTH = {100: "celeb_df_v1", 518: "celeb_df_v2", 5418: "celeb_df_pp"}
+# The flag, the top folder, Celeb-DF++'s method, and the video.
+LINE = re.compile(r"([01])[\s,;]+([\w-]+)/(?:\w+/(?!videos/)([\w+.-]+)/)?(?:videos/)?([\w-]+)\.mp4", re.IGNORECASE)
+
+
+def other_versions(footage: Collection[str]) -> tuple[str, ...]:
+    """Versions 1 and 2 share videos, and each trains on some that the other tests on."""
+    return ("celeb_df_v2",) * ("celeb_df_v1" in footage) + ("celeb_df_v1",) * ("celeb_df_v2" in footage)
 
 
 class CelebDF(ClipBuilder):
@@ -25,15 +31,23 @@ class CelebDF(ClipBuilder):
     @abc.abstractmethod
     def official_counts(self) -> dict[str, int]: ...
 
-    def list_clips(self) -> Iterator[Clip]:
+    @property
+    def clashes(self) -> tuple[str, ...]:
+        return other_versions(self.footage)
+
+    def folders(self) -> dict[str, Path | None]:
+        """Each method's."""
         if layout.find(self.source, "Celeb-synthesis/FaceSwap", "Celeb-synthesis/FaceReenact"):
-            raise UserError(f"{self.source} is Celeb-DF++, not {self.name}. List its videos in a manifest.")
-        tests = self._test_list()
+            raise UserError(f"{self.source} is Celeb-DF++, not {self.name}. Use celeb_df_pp.")
+        return {method: layout.find(self.source, method) for method in METHODS}
+
+    def list_clips(self) -> Iterator[Clip]:
+        folders, tests = self.folders(), self._test_list()
         test_sources = {_source_of(video) for _, video in tests}
         shared = 0
-        for method, label in METHODS.items():
-            found = layout.videos(layout.find(self.source, method))
-            listed = {video: self.source / method / f"{video}.mp4" for folder, video in tests if folder == method}
+        for method in dict.fromkeys([*folders, *(method for method, _ in tests)]):
+            label, found = METHODS.get(method, FAKE), layout.videos(folders.get(method))
+            listed = {video: self.source / path for (folder, video), path in tests.items() if folder == method}
             for video, path in (listed | found).items():
                 shares_source = video not in listed and _source_of(video) in test_sources
                 shared += shares_source
@@ -45,12 +59,13 @@ class CelebDF(ClipBuilder):
                 f"{self.name}/disjoint leaves them out."
             )
 
-    def _test_list(self) -> set[tuple[str, str]]:
+    def _test_list(self) -> dict[tuple[str, str], str]:
+        """The path of each method's video."""
         path = layout.find(self.source, TEST_LIST)
         if path is None:
             raise self.not_found(f"no {TEST_LIST}")
         lines = enumerate(path.read_text("utf-8-sig", "replace").splitlines(), start=1)
-        tests = {_parse(path, number, line.strip()) for number, line in lines if line.strip()}
+        tests = dict(_parse(path, number, line.strip()) for number, line in lines if line.strip())
         version = VERSION_BY_LIST_LENGTH.get(len(tests))
         if version is None:
             self.notes.append(
@@ -61,16 +76,22 @@ class CelebDF(ClipBuilder):
         return tests
 
 
-def _parse(path: Path, number: int, line: str) -> tuple[str, str]:
-    parts = LINE.fullmatch(line)
+def _parse(path: Path, number: int, line: str) -> tuple[tuple[str, str], str]:
+    parts = LINE.fullmatch(line.replace("\\", "/"))
     method = parts and next((method for method in METHODS if method.lower() == parts[2].lower()), None)
     if not parts or not method:
         raise UserError(f"{path}, line {number}: expected the form '1 Celeb-real/id0_0000.mp4', not '{line[:80]}'.")
     if (parts[1] == "1") != (METHODS[method] == REAL):
         raise UserError(f"{path}, line {number}: the flag disagrees with the folder. In this list, 1 means real.")
-    return method, parts[3]
+    folder = parts.string[parts.end(2) : parts.end(3)] if parts[3] else ""
+    return (method_name(parts[3] or method), parts[4]), f"{method}{folder}/{parts[4]}.mp4"
+
+
+def method_name(folder: str) -> str:
+    """Celeb-DF++'s copies call version 2's fakes by either name."""
+    return "Celeb-DF" if folder.lower() in ("celeb-df", "celeb-df-v2") else folder
 
 
 def _source_of(video: str) -> str:
-    """id0_id16_0003 is the real clip id0_0003 with id16's face."""
-    return re.sub(r"_id\d+_", "_", video)
+    """id0_id16_0003 is the real clip id0_0003 with id16's face, and id0_0003_test_... is that clip with a voice."""
+    return re.sub(r"_id\d+_", "_", video.partition("_test_")[0])

@@ -75,6 +75,7 @@ class Result:
         summary["methods"] = self._by_method()
         summary["coverage"] = dict(collections.Counter(row["status"] for row in self.coverage))
         summary["left_out"] = self.details.get("left_out")
+        summary["shares_videos_with"] = self.details.get("shares_videos_with", [])
         summary["caveats"] = self.details.get("caveats", [])
         if absent := [name for label, name in enumerate(LABELS) if label not in scores.video_labels]:
             summary["undefined"] = f"No {' or '.join(absent)} clip was scored, so only ACC is defined."

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from relafjax.data import overlap
 from relafjax.data.datasets import Dataset
 from relafjax.data.names import DatasetName
 from relafjax.evaluation.metrics import LEVELS, NAMES, TITLES
@@ -45,12 +46,14 @@ def score_test_set(
         caveats.append("overlap with the model's training files was not checked, since it has no digests of them")
     if dataset.left_out and dataset.builder.has_own_splits:
         caveats.append(f"{dataset.left_out:,} test clips are left out for overlapping with training")
+    relatives = set(overlap.made_from(dataset.seen.datasets, dataset.builder.footage)) - {dataset.builder.benchmark}
     details = {
         "dataset": dataset.name,
         "origin": origin,
         "identity": dataset.identity(),
         "caveats": caveats,
         "left_out": dataset.left_out if dataset.left_out or dataset.seen.is_complete else None,
+        "shares_videos_with": sorted(relatives),
         "subset": dataset.is_subset("test"),
     }
     _write(folder.result(dataset.name), scores, records, details)
@@ -91,6 +94,8 @@ def publish(folder: RunFolder) -> dict[str, Any]:
             rows.append([dataset, level, *figures, summary[level]["n"]])
         if "undefined" in summary:
             log.warning("%s: %s", dataset, summary["undefined"])
+        for relative in summary["shares_videos_with"]:
+            log.warning("%s is made from the real videos of %s, which the model was trained on", dataset, relative)
     if summaries:
         log.info("%s", tables.align(rows))
     return summaries
