@@ -31,4 +31,4 @@ def get_table(model: str, configure: Configure) -> Table:
             for column, names in columns.items()
         }
     note = "ReLAF-Net's paper gives the mean of all for itself, and the mean of unseen methods for its rivals."
-    return Table(f"Cross-manipulation frame AUC (%) of {model}, by the method trained on", rows, (note,))
+    return Table(f"Cross-manipulation frame AUC (%) of {model}, by the method trained on", rows, (note,), baseline=None)

@@ -65,3 +65,9 @@ def difference(first: Sequence[Estimate], second: Sequence[Estimate]) -> Differe
     reach = float(special.stdtrit(freedom, 1 - ALPHA / 2) * variance**0.5)
     p = 2 * special.stdtr(freedom, -abs(gap) / variance**0.5)
     return Difference(gap, (max(gap - reach, -1), min(gap + reach, 1)), float(p))
+
+
+def interval(seeds: Sequence[Estimate]) -> tuple[float, float] | None:
+    """The 95% interval of the seeds' mean."""
+    ends = difference(seeds, [Estimate(0, np.zeros(1), seeds[0].sources)]).interval
+    return ends and (max(ends[0], 0), ends[1])

@@ -1,110 +1,168 @@
-"""A sweep's table as Markdown, CSV and LaTeX, with our figures beside the published ones."""
+"""A sweep's table as Markdown, CSV and LaTeX, with any published figures under the measured ones."""
 
-import dataclasses
 import re
 import statistics
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import tabulate
 from etils import epath
 
+from relafjax.evaluation.differences import ALPHA
+from relafjax.sweeps import latex
+from relafjax.sweeps.entries import Entry
+from relafjax.sweeps.table import Table
 from relafjax.system import storage, tables
 
-MARK = "†"
-LATEX_WORDS = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "±": r"$\pm$",
-    MARK: r"\dag{}",
-}
+BETTER, NOT_COMPARABLE = "*", "†"
+CSV_HEADER = (
+    *("row", "column", "ours", "deviation", "seeds", "published", "not_comparable"),
+    *("low", "high", "gain", "p"),
+)
 
 
-@dataclasses.dataclass(frozen=True)
-class Entry:
-    row: str
-    column: str
-    values: Sequence[float]  # in percent, one for each seed that is done
-    published: float | None
-    caveats: Sequence[str]
+class Style(NamedTuple):
+    """How a format writes each part of a table. Each `{}` stands for escaped text."""
 
-    @property
-    def mean(self) -> str:
-        return f"{statistics.mean(self.values):.2f}" if self.values else ""
-
-    @property
-    def deviation(self) -> str:
-        return f"{statistics.stdev(self.values):.2f}" if len(self.values) > 1 else ""
-
-    @property
-    def ours(self) -> str:
-        return " ± ".join(filter(None, (self.mean, self.deviation))) + (MARK if self.values and self.caveats else "")
-
-    @property
-    def theirs(self) -> str:
-        return "" if self.published is None else f"{self.published:.2f}"
+    escape: Callable[[str], str]
+    bold: str = "{}"
+    deviation: str = " ± {}"
+    marks: str = "{}"
+    minor_row: str = "{}"
+    interval: str = "{}"
 
 
-def mean_of(row: Sequence[Entry]) -> Entry:
-    """Seed by seed. Empty unless every cell has the same number of seeds."""
-    even = len({len(entry.values) for entry in row}) == 1
-    values = list(map(statistics.mean, zip(*(entry.values for entry in row), strict=True))) if even else []
-    return Entry(row[0].row, "Mean", values, None, list(dict.fromkeys(c for entry in row for c in entry.caveats)))
+PLAIN = Style(str, minor_row="  {}")
+MARKDOWN = Style(
+    lambda text: re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", tables.printable(text)), "**{}**", minor_row="*{}*"
+)
+LATEX = Style(
+    latex.escape,
+    bold=r"\textbf{{{}}}",
+    deviation=r"{{\scriptsize\,$\pm$\,{}}}",
+    marks=r"\rlap{{\textsuperscript{{{}}}}}",  # so that the digits stay in line
+    minor_row=r"\quad\textit{{{}}}",
+    interval=r"{{\scriptsize {}}}",
+)
 
 
-def write(stem: epath.Path, title: str, entries: Sequence[Entry], notes: Sequence[str]) -> str:
+def write(stem: epath.Path, table: Table, entries: Sequence[Entry]) -> str:
     """Writes all three files, and returns the table as plain text."""
-    grid, notes = _grid(entries), list(notes)
-    if caveats := dict.fromkeys(caveat for entry in entries if entry.values for caveat in entry.caveats):
-        notes.append(f"{MARK} Not comparable with the published figures: {'; '.join(caveats)}.")
-    if any(entry.deviation for entry in entries):
-        notes.append("± is the standard deviation over seeds.")
-
-    storage.write_text(f"{stem}.md", _markdown(title, grid, notes))
-    storage.write_text(f"{stem}.tex", _latex(title, grid, notes))
-    header = ("row", "column", "ours", "deviation", "seeds", "published", "not_comparable")
-    rows = ((e.row, e.column, e.mean, e.deviation, len(e.values), e.theirs, "; ".join(e.caveats)) for e in entries)
-    tables.write(f"{stem}.csv", header, rows)
-    return "\n".join([title, tables.align(grid), *notes])
+    legend, remarks = [*table.notes, *_legend(table, entries)], _remarks(table, entries)
+    storage.write_text(f"{stem}.md", _markdown(table, entries, [*legend, *remarks]))
+    storage.write_text(f"{stem}.tex", _latex(table, entries, legend, remarks, stem.name))
+    tables.write(f"{stem}.csv", CSV_HEADER, map(_csv_row, entries))
+    printed = (line for line in (*legend, *remarks) if "in bold" not in line)
+    return "\n".join([table.title, tables.align(_grid(table, entries, PLAIN)), *printed])
 
 
-def _grid(entries: Sequence[Entry]) -> list[list[str]]:
+def _legend(table: Table, entries: Sequence[Entry]) -> list[str]:
+    """The sentences that a reader of the printed table needs."""
+    counts = sorted({len(entry.values) for entry in entries if entry.values}) or [0]
+    seeds = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+    luck = "source videos and seeds" if counts[0] > 1 else "source videos"
+    sentences = {
+        f"Mean {'' if table.intervals else '± standard deviation '}over {seeds} seeds.": counts[-1] > 1,
+        f"Intervals are from a bootstrap over {luck}.": table.intervals and any(entry.interval for entry in entries),
+        "The best in each column is in bold.": any(entry.is_best for entry in entries),
+        f"{BETTER} Better than {table.baseline_row} (p < {ALPHA}, paired bootstrap over {luck}).": any(
+            map(_is_better, entries)
+        ),
+        f"{NOT_COMPARABLE} Not comparable with published figures.": any(entry.caveats for entry in entries),
+    }
+    return [sentence for sentence, applies in sentences.items() if applies]
+
+
+def _remarks(table: Table, entries: Sequence[Entry]) -> list[str]:
+    """For the table's author, and not for print."""
+    remarks = []
+    if caveats := dict.fromkeys(caveat for entry in entries for caveat in entry.caveats):
+        remarks.append(f"The reasons for {NOT_COMPARABLE}: {'; '.join(caveats)}.")
+    if untested := dict.fromkeys(entry.row for entry in entries if entry.gain and entry.gain.p is None):
+        remarks.append(
+            f"Not every gain of {', '.join(untested)} over {table.baseline_row} was tested. That needs the same clips "
+            "on both sides, and enough source videos."
+        )
+    return remarks
+
+
+def _is_better(entry: Entry) -> bool:
+    return bool(entry.gain and entry.gain.is_significant and (entry.gain.difference or 0) > 0)
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}"
+
+
+def _mean(entry: Entry) -> str:
+    return _number(statistics.mean(entry.values) if entry.values else None)
+
+
+def _deviation(entry: Entry) -> str:
+    return _number(statistics.stdev(entry.values) if len(entry.values) > 1 else None)
+
+
+def _csv_row(entry: Entry) -> list[object]:
+    gain, _, p = entry.gain or (None, None, None)
+    return [
+        *(entry.row, entry.column, _mean(entry), _deviation(entry), len(entry.values), _number(entry.published)),
+        "; ".join(entry.caveats),
+        *map(_number, entry.interval or (None, None)),
+        None if gain is None else round(100 * gain, 2),
+        None if p is None else f"{p:.3g}",
+    ]
+
+
+def _grid(table: Table, entries: Sequence[Entry], style: Style) -> list[list[str]]:
+    def figure(entry: Entry) -> str:
+        deviation = "" if table.intervals else _deviation(entry)
+        marks = BETTER * _is_better(entry) + NOT_COMPARABLE * bool(entry.caveats)
+        mean = style.bold.format(_mean(entry)) if entry.is_best else _mean(entry)
+        return (
+            mean
+            + (deviation and style.deviation.format(deviation))
+            + (marks and style.marks.format(style.escape(marks)))
+        )
+
+    def interval(entry: Entry) -> str:
+        shown = table.intervals and entry.interval
+        return style.interval.format("{:.1f} to {:.1f}".format(*shown)) if shown else ""
+
     columns = list(dict.fromkeys(entry.column for entry in entries))
-    grid = [["", "", *columns]]
+    grid = [["", *map(style.escape, columns)]]
     for row in dict.fromkeys(entry.row for entry in entries):
-        cells = {entry.column: entry for entry in entries if entry.row == row}
-        grid.append([row, "ours", *(cells[column].ours if column in cells else "" for column in columns)])
-        if any(entry.theirs for entry in cells.values()):
-            grid.append(["", "published", *(cells[column].theirs if column in cells else "" for column in columns)])
+        found = {entry.column: entry for entry in entries if entry.row == row}
+        cells = [found.get(column, Entry(row, column, [])) for column in columns]
+        grid.append([style.escape(row), *map(figure, cells)])
+        minor = {"95% interval": list(map(interval, cells)), "published": [_number(cell.published) for cell in cells]}
+        grid += [[style.minor_row.format(style.escape(name)), *texts] for name, texts in minor.items() if any(texts)]
     return grid
 
 
-def _tabulated(grid: list[list[str]], escape: Callable[[str], str], style: str) -> str:
-    header, *rows = ([escape(cell) for cell in row] for row in grid)
-    sides = ["left"] * 2 + ["right"] * (len(header) - 2)
-    return tabulate.tabulate(rows, header, style, disable_numparse=True, colalign=sides)
+def _tabulated(grid: list[list[str]], layout: str) -> str:
+    sides = ["left"] + ["right"] * (len(grid[0]) - 1)
+    return tabulate.tabulate(grid[1:], grid[0], layout, disable_numparse=True, colalign=sides)
 
 
-def _markdown(title: str, grid: list[list[str]], notes: list[str]) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", tables.printable(text))
-
-    return "\n\n".join([f"# {escape(title)}", _tabulated(grid, escape, "pipe"), *map(escape, notes)]) + "\n"
+def _markdown(table: Table, entries: Sequence[Entry], notes: Sequence[str]) -> str:
+    body = _tabulated(_grid(table, entries, MARKDOWN), "pipe")
+    return "\n\n".join([f"# {MARKDOWN.escape(table.title)}", body, *map(MARKDOWN.escape, notes)]) + "\n"
 
 
-def _latex(title: str, grid: list[list[str]], notes: list[str]) -> str:
-    def escape(text: str) -> str:
-        return "".join(LATEX_WORDS.get(c, f"\\{c}" if c in "&%$#_{}" else c) for c in tables.printable(text))
-
+def _latex(table: Table, entries: Sequence[Entry], legend: Sequence[str], remarks: Sequence[str], name: str) -> str:
+    header, *rows = (" & ".join(row) + r" \\" for row in _grid(table, entries, LATEX))
+    columns = len({entry.column for entry in entries})
     lines = [
+        r"% Needs \usepackage{booktabs}.",
+        *(f"% {tables.printable(remark)}" for remark in remarks),
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{{escape(' '.join([title + '.', *notes]))}}}",
-        _tabulated(grid, escape, "latex_raw"),
+        rf"\caption{{{latex.escape(' '.join([table.title.rstrip('.') + '.', *legend]))}}}",
+        r"\label{tab:" + re.sub(r"[^A-Za-z0-9_]+", "-", name) + "}",
+        r"\smallskip\small",
+        rf"\begin{{tabular}}{{l{'r' * columns}}}",
+        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"

@@ -54,9 +54,3 @@ class Job:
     @leader_only
     def mark_tested(self, digests: dict[str, str]) -> None:
         storage.write_json(self.folder.tested, self.tested() | digests)
-
-    def metrics(self) -> dict[str, Any]:
-        path, tested = self.folder.metrics, self.tested()
-        return (
-            {name: value for name, value in storage.read_json(path).items() if name in tested} if path.exists() else {}
-        )

@@ -1,6 +1,6 @@
 """A sweep's jobs, and its table as far as they are done."""
 
-import statistics
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,10 @@ from ml_collections import ConfigDict
 from relafjax import config as configs
 from relafjax.errors import UserError
 from relafjax.evaluation.report import write_report
-from relafjax.evaluation.results import Run
+from relafjax.evaluation.results import Result, Run
 from relafjax.runs import settings
 from relafjax.runs.folder import RunFolder, file_stem
-from relafjax.sweeps import formats
+from relafjax.sweeps import entries, formats
 from relafjax.sweeps.jobs import Job, job_name, training_settings
 from relafjax.sweeps.table import Cell, Table
 from relafjax.system import plugins, tables
@@ -31,12 +31,17 @@ class Sweep:
         usual = settings.from_parent(configs.override(configs.defaults(), overrides), overrides).model
         named = "model.name" in overrides or usual.init_from
         self._model = usual.name if named else getattr(self._module, "MODEL", usual.name)
-        self._stem = self._workdir / "tables" / f"{Path(sweep).stem}-{file_stem(self._model)}"
+        # Unless a model is asked for, each config keeps its own.
+        self._chosen = {"model.name": self._model} if named or hasattr(self._module, "MODEL") else {}
         self._seeds = list(dict.fromkeys(seeds)) or [overrides.get("seed", 0)]
         self._table, self._protocol = self._build_table(overrides), self._build_table({})
 
+        models = {cell.config.model.name for cell in self._table.cells}
+        suffix = models if len(models) == 1 else [self._model] * bool(named)
+        self._stem = self._workdir / "tables" / "-".join([Path(sweep).stem, *map(file_stem, suffix)])
+
         self._jobs: dict[str, Job] = {}
-        for cell in (cell for row in self._table.rows.values() for cell in row.values()):
+        for cell in self._table.cells:
             for job in self._jobs_of(cell):
                 job.tests += [cell.test_set] * (cell.test_set not in job.tests)
 
@@ -51,24 +56,23 @@ class Sweep:
         return tables.align(rows)
 
     def write_tables(self) -> str:
-        metrics = {job.folder: job.metrics() for job in self.jobs}
-        entries = []
-        for row, cells in self._table.rows.items():
-            for column, cell in cells.items():
-                summaries = [
-                    summary for job in self._jobs_of(cell) if (summary := metrics[job.folder].get(cell.test_set))
-                ]
-                values = [value for summary in summaries if (value := _figure(cell, summary)) is not None]
-                caveats = dict.fromkeys(caveat for summary in summaries for caveat in summary["caveats"])
-                departures = self._departures(row, column) if values else []
-                entries.append(formats.Entry(row, column, values, cell.published, [*caveats, *departures]))
-            if self._table.mean:
-                entries.append(formats.mean_of(entries[-len(cells) :]))
-        notes = list(self._table.notes)
-        if any(0 < len(entry.values) < len(self._seeds) for entry in entries):
-            notes.append(f"Some cells have fewer than {len(self._seeds)} seeds; the CSV file has the counts.")
-        text = formats.write(self._stem, self._table.title, entries, notes)
-        done = [Run(folder) for folder, summaries in metrics.items() if summaries]
+        runs = {job.folder: Run(job.folder) for job in self.jobs}
+        finished = {
+            (job.folder, result.dataset): result
+            for job in self.jobs
+            for result in runs[job.folder].results
+            if result.dataset in job.tested()
+        }
+
+        def results_of(cell: Cell) -> list[Result]:
+            return [result for job in self._jobs_of(cell) if (result := finished.get((job.folder, cell.test_set)))]
+
+        found = [
+            dataclasses.replace(entry, caveats=[*entry.caveats, *self._departures(entry)] if entry.values else [])
+            for entry in entries.fill(self._table, results_of)
+        ]
+        text = formats.write(self._stem, self._table, found)
+        done = list({folder: runs[folder] for folder, _ in finished}.values())
         if done:
             write_report(done, f"{self._stem}.html")
         return f"{text}\nWritten to {self._stem}.{{md,csv,tex{',html' * bool(done)}}}"
@@ -78,7 +82,7 @@ class Sweep:
             fixed = fixed or {}
             if clash := [key for key in (*fixed, "data.test") if key in overrides]:
                 raise UserError(f"This sweep sets {clash[0]} itself.")
-            return settings.load(config, {"model.name": self._model, **overrides, **fixed})
+            return settings.load(config, {**self._chosen, **overrides, **fixed})
 
         return self._module.get_table(self._model, configure)
 
@@ -89,19 +93,15 @@ class Sweep:
             for config in seeded
         ]
 
-    def _departures(self, row: str, column: str) -> list[str]:
+    def _departures(self, entry: entries.Entry) -> list[str]:
         """Where the user's overrides have left the sweep's own protocol."""
-        ours, theirs = self._table.rows[row][column], self._protocol.rows.get(row, {}).get(column)
-        if theirs is None:
-            return []
-        used, intended = (
-            training_settings(c.config) | {"data.test_subsets": c.config.data.test_subsets} for c in (ours, theirs)
-        )
-        keys = [key for key in used if used[key] != intended.get(key) and key not in FREE_KEYS]
+        ours, theirs = self._table.rows[entry.row], self._protocol.rows.get(entry.row, {})
+        keys: dict[str, None] = {}
+        for column in [entry.column] if entry.column in ours else ours:  # A mean rests on its whole row.
+            if column in theirs:
+                used, intended = (
+                    training_settings(config) | {"data.test_subsets": config.data.test_subsets}
+                    for config in (ours[column].config, theirs[column].config)
+                )
+                keys |= {key: None for key in used if used[key] != intended.get(key) and key not in FREE_KEYS}
         return [f"changed from the protocol: {', '.join(keys)}"] if keys else []
-
-
-def _figure(cell: Cell, summary: dict[str, Any]) -> float | None:
-    parts = [summary["methods"].get(method) for method in cell.methods] or [summary]
-    values = [part and part["frame"][cell.metric] for part in parts]
-    return None if None in values else 100 * statistics.mean(values)

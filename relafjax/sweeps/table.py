@@ -6,6 +6,9 @@ from typing import Any, Protocol
 
 from ml_collections import ConfigDict
 
+from relafjax.errors import UserError, unknown
+from relafjax.evaluation import metrics
+
 
 class Configure(Protocol):
     def __call__(self, config: str, fixed: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -14,12 +17,13 @@ class Configure(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
-    """A frame-level figure.
+    """One figure.
 
     Attributes:
         test: The test set. Default: the training set's own test split.
         methods: If given, the figure is the mean over these methods, each against the real clips.
         published: The figure in the source, in percent.
+        level: `frame` or `video`.
     """
 
     config: ConfigDict
@@ -27,6 +31,14 @@ class Cell:
     metric: str = "auc"
     methods: tuple[str, ...] = ()
     published: float | None = None
+    level: str = "frame"
+
+    def __post_init__(self) -> None:
+        for kind, name, known in (("metric", self.metric, metrics.NAMES), ("level", self.level, metrics.LEVELS)):
+            if name not in known:
+                raise unknown(kind, name, known)
+        if isinstance(self.methods, str):
+            raise UserError(f"A cell's methods are a tuple, such as ('{self.methods}',).")
 
     @property
     def test_set(self) -> str:
@@ -35,10 +47,36 @@ class Cell:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
+    """Cells of one column are rivals if they have the same test set, level, metric and methods.
+
+    Attributes:
+        rows: By the row's name, then the column's.
+        notes: Sentences for the caption.
+        mean: Adds a column with each row's mean.
+        baseline: The row that its rivals' gains are tested against. Default: the first. None tests nothing.
+        intervals: Shows 95% intervals, in place of the deviation over seeds.
+    """
+
     title: str
-    rows: dict[str, dict[str, Cell]]  # by the row's name, then the column's
+    rows: dict[str, dict[str, Cell]]
     notes: tuple[str, ...] = ()
-    mean: bool = False  # adds a column with each row's mean
+    mean: bool = False
+    baseline: str | None = ""
+    intervals: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.rows or not all(self.rows.values()):
+            raise UserError("A table needs a row, and each row needs a cell.")
+        if self.baseline and self.baseline not in self.rows:
+            raise unknown("baseline row", self.baseline, self.rows)
+
+    @property
+    def baseline_row(self) -> str | None:
+        return next(iter(self.rows)) if self.baseline == "" else self.baseline
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for row in self.rows.values() for cell in row.values()]
 
 
 def acc_and_auc(config: ConfigDict, published: tuple[float, float] | None) -> dict[str, Cell]:

@@ -1,11 +1,11 @@
-import re
 import statistics
+import sys
+from pathlib import Path
 
 import pytest
-from helpers import TINY, TOY, flags, read_csv, read_json
+from helpers import ROOT, TINY, TOY, flags, read_csv, read_json
 
 from relafjax.main import main
-from relafjax.sweeps import formats
 from relafjax.sweeps.sweep import Sweep
 from relafjax.system import plugins
 
@@ -17,7 +17,7 @@ def data(data_root, monkeypatch):
 
 def sweep(name, folder, *options, settings=TINY):
     assert main(["sweep", name, f"--workdir={folder}", *options, *flags(settings)]) == 0
-    (path,) = folder.glob(f"tables/{name}-*.csv")
+    (path,) = folder.glob(f"tables/{Path(name).stem}*.csv")
     return {(row["row"], row["column"]): row for row in read_csv(path)}
 
 
@@ -32,7 +32,7 @@ CELLS = {
 
 
 def test_every_sweep_reaches_its_table_and_they_share_models(tmp_path):
-    assert sorted([*CELLS, "ablation", "leave_one_out"]) == plugins.names("sweep")
+    assert sorted([*CELLS, "ablation", "benchmarks", "leave_one_out"]) == plugins.names("sweep")
     tables = {name: sweep(name, tmp_path, settings={**TINY, "train.steps": 3}) for name in CELLS}
     for name, cells in tables.items():
         assert len(cells) == CELLS[name]
@@ -99,18 +99,35 @@ def test_the_papers_own_settings(tmp_path):
     ]
 
 
-def test_names_stay_text_in_every_format(tmp_path):
-    entries = [
-        formats.Entry("=a|<b>_\\input{x}", "AUC", [90, 92], 99.5, ["50% of it"]),
-        formats.Entry("b", "AUC", [], None, []),
-    ]
-    formats.write(tmp_path / "t", "Title", entries, [])
-    header, _, first, second, third = [
-        re.sub(" +", " ", line) for line in (tmp_path / "t.md").read_text().splitlines()[2:7]
-    ]
-    assert (header, first) == ("| | | AUC |", "| =a\\|\\<b\\>\\_\\\\input{x} | ours | 91.00 ± 1.41† |")
-    assert (second, third) == ("| | published | 99.50 |", "| b | ours | |")
-    latex = re.sub(" +", " ", (tmp_path / "t.tex").read_text())
-    assert r"\_\textbackslash{}input\{x\} & ours & 91.00 $\pm$ 1.41\dag{} \\" in latex
-    assert r"50\% of it" in latex
-    assert read_csv(tmp_path / "t.csv")[0]["row"].startswith("'=")
+def test_the_benchmarks_sweep_names_real_datasets(tmp_path):
+    (job,) = Sweep("benchmarks", tmp_path, [], {}).jobs
+    assert {name.partition("/")[0] for name in job.tests} <= set(plugins.names("dataset"))
+    assert not job.config.data.test_subsets
+
+
+def test_the_manuals_sweep_file(tmp_path, monkeypatch):
+    text = (ROOT / "docs/extending.md").read_text()
+    for name in ("my_models.py", "my_table.py"):
+        (tmp_path / name).write_text(text[text.index(f"# {name}") :].partition("```")[0])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delitem(sys.modules, "my_models", raising=False)
+    cells = sweep("my_table.py", tmp_path, settings={**TOY, "model.size": 64})
+    assert {path.name for path in tmp_path.glob("tables/*")} == {f"my_table.{e}" for e in ("csv", "html", "md", "tex")}
+    assert not any("ours" in (tmp_path / f"tables/my_table.{end}").read_text() for end in ("md", "tex"))
+    for row, pattern in (("Xception", "xception-*"), ("Two streams", "my_models*-*")):
+        (run,) = tmp_path.glob(pattern)
+        aucs = {name: 100 * summary["video"]["auc"] for name, summary in read_json(run / "metrics.json").items()}
+        assert float(cells[row, "FF++"]["ours"]) == round(aucs["faceforensics/c23"], 2)
+        assert float(cells[row, "Mean"]["ours"]) == round(statistics.mean(aucs.values()), 2)
+
+
+def test_a_config_keeps_its_own_model_unless_another_is_asked_for(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from relafjax.sweeps.table import Cell, Table\n"
+        "def get_table(model, configure):\n"
+        "    return Table('T', {'a': {'b': Cell(configure('deepfakebench'))}})"
+    )
+    for overrides, model in (({}, "xception"), ({"model.name": "wavelet_csa"}, "wavelet_csa")):
+        mine = Sweep(str(tmp_path / "mine.py"), tmp_path, [], overrides)
+        assert [job.config.model.name for job in mine.jobs] == [model]
+        assert f"tables/mine-{model}." in mine.write_tables()
