@@ -60,7 +60,8 @@ class IndexedCrops(ClipBuilder):
             if clip.split == "train":
                 listed_to_train.add(clip.label)
         clips = self.regroup(list(by_key.values()))
-        if undivided := listed_to_train - {clip.label for clip in clips if clip.split == "train"}:
+        undivided = listed_to_train - {clip.label for clip in clips if clip.split == "train"}
+        if undivided and listed_to_train == {REAL, FAKE}:
             return self._give_splits(clips, undivided)
         if repeated:
             self.notes.append(
@@ -70,7 +71,7 @@ class IndexedCrops(ClipBuilder):
 
     def _give_splits(self, clips: list[Clip], labels: set[int]) -> list[Clip]:
         """To classes that are listed whole under every split. Their clips join the other class's of the same group."""
-        if labels == {clip.label for clip in clips}:
+        if labels == {REAL, FAKE}:
             return [dataclasses.replace(clip, split="") for clip in clips]
         if not self.trained_on:
             return clips

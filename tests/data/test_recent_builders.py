@@ -64,7 +64,7 @@ def test_df40_labels_by_class_and_finds_its_folders(tmp_path):
     entries = [
         ("Real", "test val", "/Celeb-DF-v2/Celeb-real/frames/id6_0004", "Celeb-DF-v2/Celeb-real/frames/id6_0004"),
         ("Fake", "test val", "DiT/cdf/Celeb-real/id6_0004", "DF40/DiT/cdf/Fake_from_Celeb-real/id6_0004"),
-        ("Fake", "test", f"{top}/DF40/sadtalker/cdf/frames/id6_a_b_50011_0004", "sadtalker/cdf/frames/id6_a_b_50011_0004"),
+        ("Fake", "test", f"{top}/DF40/sadtalker/cdf/frames/id6_a_50011_0004", "sadtalker/cdf/frames/id6_a_50011_0004"),
         ("Fake", "test", f"{top}/DF40/fomm/cdf/frames/id6_id9_0004", "DF40/fomm/cdf/frames/id6_id9_0004"),
         ("Real", "train", f"{top}/FaceForensics++/c23/frames/000", "FaceForensics++/c23/frames/000"),
         ("Fake", "train", f"{top}/DF40_train/fomm/frames/000_999", "DF40_train/fomm/frames/000_999"),
@@ -74,7 +74,7 @@ def test_df40_labels_by_class_and_finds_its_folders(tmp_path):
     assert listing(dataset, "test") == {
         "Celeb-DF-v2/id6_0004": (REAL, "id6_0004"),
         "DiT/id6_0004": (FAKE, "id6_0004"),
-        "sadtalker/id6_a_b_50011_0004": (FAKE, "id6_0004"),
+        "sadtalker/id6_a_50011_0004": (FAKE, "id6_0004"),
         "fomm/id6_id9_0004": (FAKE, "id6_0004"),
     }
     assert listing(dataset, "train") == {
