@@ -44,7 +44,7 @@ class Findings:
         try:
             with buckets.plain_errors():
                 yield
-        except (UserError, OSError) as error:
+        except (UserError, OSError, jax.errors.JaxRuntimeError) as error:
             self.rows[topic] = "see below"
             self.problems.append(f"{topic}: {error}")
 

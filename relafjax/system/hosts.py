@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import json
+import socket
 import uuid
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -36,6 +37,21 @@ def connect() -> None:
             f"JAX could not find the other hosts ({first_line(error)}). Set RELAFJAX_COORDINATOR to host 0's "
             "HOST:PORT, RELAFJAX_HOSTS to their number and RELAFJAX_HOST from 0 up."
         ) from error
+
+
+def check_cpus_can_meet() -> None:
+    """CPU devices exchange arrays at the address of their machine's name, and would take minutes to give up on it."""
+    own_name, own_address = socket.gethostname(), ""
+    if jax.default_backend() != "cpu" or len(set(gather(own_name))) == 1:
+        return
+    with contextlib.suppress(OSError):
+        own_address = socket.gethostbyname(own_name)
+    for name, address in gather((own_name, own_address)):
+        if address.startswith("127."):
+            raise UserError(
+                f"On {name}, that name stands for {address}, where other machines' CPU devices cannot reach it. "
+                "Give it the machine's own address in /etc/hosts."
+            )
 
 
 def is_leader() -> bool:

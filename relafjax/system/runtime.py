@@ -25,6 +25,7 @@ def start() -> bool:
         logging.getLogger("relafjax").setLevel(logging.ERROR)
     if jax.process_count() > 1:
         preemption.listen()
+        hosts.check_cpus_can_meet()
     cache_compiled_code()
     return hosts.is_leader()
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import types
 
@@ -222,6 +223,16 @@ def test_cores_are_counted_from_the_jobs_share(within, environment, allowed, exp
         return cores.count()
 
     assert within(environment, count) == expected
+
+
+def test_cpu_hosts_whose_names_stand_for_loopback_are_told(monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "node07")
+    monkeypatch.setattr(socket, "gethostbyname", lambda _: "127.0.1.1")
+    monkeypatch.setattr(hosts, "gather", lambda own: [own, own])
+    hosts.check_cpus_can_meet()  # On one machine it does no harm.
+    monkeypatch.setattr(hosts, "gather", lambda own: [own, "node08" if own == "node07" else ("node08", "10.0.0.8")])
+    with pytest.raises(UserError, match=r"On node07, that name stands for 127\.0\.1\.1"):
+        hosts.check_cpus_can_meet()
 
 
 @pytest.mark.parametrize(("status", "requeued"), [(143, "requeue 7\n"), (0, ""), (2, "")])
