@@ -90,7 +90,8 @@ class Folder(ClipBuilder):
         )
         found += f" and {len(unlabelled) - EXAMPLES:,} more folders" * (len(unlabelled) > EXAMPLES)
         if unlabelled.total() == len(files):
-            raise self.not_found(f"no folder named for real or fake, only media in {found}," if files else "no media")
+            error = self.not_found(f"no folder named for real or fake, only media in {found}," if files else "no media")
+            raise UserError(error) if files else error  # Records never stand in for files that are there.
         if unlabelled:
             self.notes.append(
                 f"{unlabelled.total():,} files are outside the real and fake folders, and are left out: {found}."

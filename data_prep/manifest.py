@@ -11,6 +11,7 @@ from relafjax.data.builder import ClipBuilder
 from relafjax.data.clips import LABELS, SPLIT_NAMES, Clip
 from relafjax.errors import UserError
 from relafjax.media.suffixes import is_image
+from relafjax.records import files
 from relafjax.system import tables
 
 Row = tuple[int, Clip]
@@ -27,7 +28,12 @@ class Manifest(ClipBuilder):
     def file(self) -> Path:
         return self.source / "manifest.csv" if self.source.is_dir() else self.source
 
+    def index_digest(self) -> int:
+        return files.digests([self.file])[0]
+
     def list_clips(self) -> list[Clip]:
+        if not self.file.exists():
+            raise self.not_found(f"no {self.file.name}")
         table = list(tables.read_saved(self.file, {"path": columns.PATH_NAMES, "label": columns.LABEL_NAMES}))
         if not table:
             return []
@@ -96,6 +102,8 @@ class Manifest(ClipBuilder):
         video = cells.get("video") or relative.as_posix()
         group = cells.get("group") or cells.get("video") or path.stem
         frames = layout.frames_in(path) if path.is_dir() else ()
+        if self.rules == 1:
+            frames = tuple(frame for frame in frames if frame.suffix.lower() in version1.IMAGE_SUFFIXES)
         return Clip(path, label, "".join(splits), cells["method"], video, group, frames)
 
     def _label(self, number: int, cells: dict[str, str], relative: Path) -> int:

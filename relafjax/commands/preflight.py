@@ -1,8 +1,7 @@
 """Finds everything that a run needs before any long work starts, and reports all that is missing at once."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -44,7 +43,7 @@ class Plan:
         """Why this run's figures would not compare with a paper's."""
         model, full, shortfall = self.config.model, configs.defaults().model, self.train.builder.shortfall("train")
         reasons = {
-            "no pretrained weights": model.pretrained == "none",
+            "no pretrained weights": model.pretrained == "none" and model.name != "mesoinception",  # It has none.
             "a reduced model": (model.width, model.depth) != (full.width, full.depth) or model.size < 224,
             "started from another trained model": model.init_from,
             f"trained for a set {self.settings.steps:,} steps": self.settings.steps,
@@ -90,17 +89,18 @@ def preflight(config: ConfigDict, begun: Mapping[str, Any]) -> Plan:
             opened.append(catalogue.open_test_set(name, seen))
             opened[-1].require("test")
     with problems.check():
-        ready_made = bool(opened) and all(dataset.builder.ready_made for dataset in opened)
-        dataclasses.replace(catalogue.recipe, ready_made=ready_made).fetch_models()
+        to_prepare = [dataset.builder for dataset in opened if dataset.has_files]
+        if to_prepare or not opened:
+            ready_made = bool(opened) and all(builder.ready_made for builder in to_prepare)
+            dataclasses.replace(catalogue.recipe, ready_made=ready_made).fetch_models()
     problems.raise_any()
     return Plan(config, settings, loss, model, given, code, seen, devices, train, methods, labels, opened[1:])
 
 
-def files_used(dataset: Dataset, methods: list[str]) -> Iterator[Path]:
-    """Those that a run is trained or validated on."""
-    for clip in (*dataset.clips("train"), *dataset.clips("val")):
-        if is_selected(clip.label, clip.method, methods):
-            yield from clip.files
+def files_used(dataset: Dataset, methods: list[str]) -> list[int]:
+    """The digests of those that a run is trained or validated on."""
+    clips = (*dataset.clips("train"), *dataset.clips("val"))
+    return dataset.digests(clip for clip in clips if is_selected(clip.label, clip.method, methods))
 
 
 def _test_names(config: ConfigDict) -> list[str]:

@@ -24,6 +24,8 @@ def catalogue(config: ConfigDict, begun: Mapping[str, Any] | None = None) -> Cat
         data.records,
         data.test_subsets,
         1 if (begun or {}).get("version") == 1 else RULES,
+        data.workers,
+        recalls=True,
     )
 
 

@@ -27,7 +27,7 @@ from relafjax.records import leaks
 from relafjax.records.reading import Records
 from relafjax.runs import saved, settings
 from relafjax.runs.folder import RunFolder
-from relafjax.system import runtime
+from relafjax.system import hosts, runtime
 from relafjax.training.checkpoints import Standing
 from relafjax.training.loop import fit
 from relafjax.training.schedule import Schedule
@@ -80,8 +80,9 @@ def train_and_evaluate(config: ConfigDict, workdir: epath.PathLike) -> dict[str,
 def _prepare(plan: Plan, folder: RunFolder) -> Data:
     """Each refusal comes as early as what it rests on is known."""
     folder.check_resumable(plan.config, plan.code)
+    begun_on = hosts.on_leader(lambda: record.data if (record := folder.record()) else {}) if folder.begun() else {}
     with setup.open_runner(plan.config) as runner:
-        train, val = plan.train.records("train", runner), plan.train.records("val", runner)
+        train, val = (plan.train.records(split, runner, begun_on.get(split, "")) for split in ("train", "val"))
         crops = {"train": train.content, "val": val.content}
         folder.check_resumable(plan.config, plan.code, crops)
         _check_division(plan.train, val, train)

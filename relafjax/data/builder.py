@@ -4,6 +4,7 @@ import abc
 import collections
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -14,13 +15,20 @@ from etils import epath
 
 from relafjax.data.clips import SPLITS, Clip, divide
 from relafjax.data.division import divide_by_content
+from relafjax.data.inventory import Inventories, Inventory, Listing
 from relafjax.errors import UserError, unknown
-from relafjax.records import reading
+from relafjax.records import finding, reading
+from relafjax.records.files import NONE, Files
 from relafjax.records.prepare import Order
 from relafjax.records.recipe import Recipe
+from relafjax.records.request import home_of
 
 VALIDATION_SHARE = 0.1
 RULES = 2  # for reading and dividing users' own files. A run keeps those that it began under.
+
+
+class Absent(UserError):
+    """A dataset's files are not there, so its records may stand in for them."""
 
 
 class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
@@ -61,9 +69,7 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
             raise unknown("dataset", f"{self.name}/{config}", choices)
         self.notes: list[str] = []  # for `inspect` and the log
         self.rules = RULES
-        # Known once the clips are listed. A split is unproven if we made it from groups that no benchmark gave.
-        self.has_own_splits = True
-        self.unproven_splits: tuple[str, ...] = ()
+        self._unproven_splits: tuple[str, ...] = ()
         self._is_built = False  # TFDS reads `info` as it starts, which must not list the clips.
         super().__init__(data_dir=data_dir or None)
         self._is_built = True
@@ -76,6 +82,24 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
     def default_source(cls, sources: Mapping[str, str]) -> Path | None:
         """Where it lies when `sources` does not name it, if not under $RELAFJAX_DATA."""
         return None
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name}/{self.config}".rstrip("/")
+
+    @property
+    def is_benchmark(self) -> bool:
+        """Whether its name says which clips it has, as that of a user's own files does not."""
+        return bool(self.FOLDERS or self.official_counts())
+
+    @property
+    def has_own_splits(self) -> bool:
+        return not self.listing.undivided
+
+    @property
+    def unproven_splits(self) -> tuple[str, ...]:
+        """Those that we made from groups that no benchmark gave."""
+        return tuple(self.listing.unproven_splits)
 
     @property
     def ready_made(self) -> bool:
@@ -109,16 +133,20 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
         """What stays together when validation clips are carved from these."""
         return lambda clip: clip.group
 
+    def index_digest(self) -> int:
+        """Of the user's file that lists the clips, if there is one."""
+        return NONE
+
     def not_found(self, what: str) -> UserError:
-        return UserError(f"{self.name}: {what} in {self.source}. {self.MANUAL_DOWNLOAD_INSTRUCTIONS}".strip())
+        return Absent(f"{self.name}: {what} in {self.source}. {self.MANUAL_DOWNLOAD_INSTRUCTIONS}".strip())
 
     def clips(self, split: str | None = None) -> list[Clip]:
         """The clips that are there, in order of key."""
-        return [clip for clip in self._listing[0] if split in (None, clip.split)]
+        return [clip for clip in self.listing.present if split in (None, clip.split)]
 
     def missing(self, split: str | None = None) -> list[Clip]:
         """The clips that are listed, but are not there."""
-        return [clip for clip in self._listing[1] if split in (None, clip.split)]
+        return [clip for clip in self.listing.missing if split in (None, clip.split)]
 
     def shortfall(self, split: str) -> str:
         """Why this split is not the whole benchmark's; empty if it is, or if there is no such benchmark."""
@@ -134,12 +162,34 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
         landmarks = self.recipe.landmarks and split == "train"
         recipe = dataclasses.replace(self.recipe, ready_made=self.ready_made, landmarks=landmarks)
         chosen = self.clips(split) if clips is None else sorted(clips, key=lambda clip: clip.key)
-        name = f"{self.name}/{self.config}".rstrip("/")
-        return Order(epath.Path(self.data_dir_root), name, split, recipe, chosen, self.missing(split))
+        return Order(
+            epath.Path(self.data_dir_root), self.full_name, split, recipe, chosen, self.missing(split), self.files
+        )
+
+    @functools.cached_property
+    def inventories(self) -> Inventories:
+        return Inventories(home_of(epath.Path(self.data_dir_root), self.full_name))
+
+    @functools.cached_property
+    def files(self) -> Files:
+        return Files(self.inventories.known_files(self.source))
+
+    def remember(self) -> None:
+        """Keeps, beside the records, all else that would need the files."""
+        if not self.files.absent:
+            with finding.unless_read_only():
+                self.inventories.save(self.listing, self.files.known)
+
+    def recall(self, inventory: Inventory, absent: str) -> None:
+        """Takes the clips from this instead of the source. `absent` is what to say if the records lack something."""
+        self.listing, self.source = inventory.listing, Path(inventory.listing.source)
+        self.files = Files(inventory.files, absent)
+        self.notes = [f"Using its records alone. They were made from {self.source}."]
 
     def download_and_prepare(self, **_: Any) -> None:
         for order in self._orders():
             order.prepare()
+            self.remember()
 
     def is_prepared(self) -> bool:
         return all(order.is_prepared() for order in self._orders())
@@ -157,8 +207,8 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
         """With the splits that are prepared by now."""
         info = self._info()
         if self._is_built:
-            prepared = (order for order in self._orders() if order.is_prepared())
-            splits = [reading.Records(order.folder).dataset.info.splits[order.split] for order in prepared]
+            prepared = (records for records in map(finding.whole, self._orders()) if records is not None)
+            splits = [records.dataset.info.splits[records.split] for records in prepared]
             info.set_splits(tfds.core.SplitDict(splits))
         return info
 
@@ -166,20 +216,31 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
         return [self.order(split) for split in SPLITS if self.clips(split)]
 
     @functools.cached_property
-    def _listing(self) -> tuple[list[Clip], list[Clip]]:
+    def listing(self) -> Listing:
         if not self.source.exists():
-            raise UserError(f"{self.name}: {self.source} does not exist. {self.MANUAL_DOWNLOAD_INSTRUCTIONS}".strip())
+            raise Absent(f"{self.name}: {self.source} does not exist. {self.MANUAL_DOWNLOAD_INSTRUCTIONS}".strip())
         by_key: dict[str, Clip] = {}
         for clip in self.list_clips():
             if by_key.setdefault(clip.key, clip) != clip:
                 raise UserError(f"{self.name}: {by_key[clip.key].path} and {clip.path} are both named {clip.key}.")
+        undivided = {key: clip.group for key, clip in sorted(by_key.items()) if not clip.split}
         present: list[Clip] = []
         missing: list[Clip] = []
         for clip in sorted(self._complete_splits(by_key.values()), key=lambda clip: clip.key):
             (present if any(path.is_file() for path in clip.files) else missing).append(clip)
         if not present:
             raise self.not_found(f"no clips, such as {missing[0].path}," if missing else "no clips")
-        return present, missing
+        return Listing(
+            self.full_name,
+            os.path.normpath(self.source),
+            self.rules,
+            present,
+            missing,
+            undivided,
+            bool(undivided) and self.trained_on,
+            list(self._unproven_splits),
+            self.index_digest(),
+        )
 
     def _complete_splits(self, clips: Iterable[Clip]) -> list[Clip]:
         by_split = collections.defaultdict(list)
@@ -190,7 +251,6 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
                 by_split[""] = self._divide(by_split[""], ("test", "val"), lambda clip: clip.group)
             else:
                 by_split[""] = [dataclasses.replace(clip, split="test") for clip in by_split[""]]
-            self.has_own_splits = False
         elif by_split["train"] and not by_split["val"]:
             training = by_split["train"]
             by_split["train"] = self._divide(training, ("val",), self.validation_unit(training))
@@ -198,9 +258,9 @@ class ClipBuilder(tfds.core.DatasetBuilder, skip_registration=True):
 
     def _divide(self, clips: list[Clip], splits: tuple[str, ...], by: Callable[[Clip], str]) -> list[Clip]:
         shares = dict.fromkeys(splits, VALIDATION_SHARE)
-        if self.rules == 1 or self.FOLDERS or self.official_counts():  # A benchmark is divided alike for everyone.
+        if self.rules == 1 or self.is_benchmark:  # A benchmark is divided alike for everyone.
             return divide(clips, shares, by)
-        self.unproven_splits = splits
+        self._unproven_splits = splits
         return divide_by_content(clips, shares, by)
 
     def _info(self) -> tfds.core.DatasetInfo:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-from relafjax.data import digests
 from relafjax.data.clips import FAKE, REAL, Clip
+from relafjax.records import files
 from relafjax.system import storage
 
 
@@ -23,8 +23,8 @@ def divide_by_content(clips: Sequence[Clip], shares: Mapping[str, float], by: Ca
     for clip in clips:
         members[by(clip)].append(clip)
     names = sorted(members)
-    firsts = digests.of_files([min(members[name], key=lambda c: (c.label, c.files[0])).files[0] for name in names])
-    draws = [(int(first) or int(storage.digest(name), 16)) / 2**64 for first, name in zip(firsts, names, strict=True)]
+    firsts = files.digests([min(members[name], key=lambda c: (c.label, c.files[0])).files[0] for name in names])
+    draws = [(first or int(storage.digest(name), 16)) / 2**64 for first, name in zip(firsts, names, strict=True)]
 
     families = collections.defaultdict(list)  # groups that share a file
     for index, family in enumerate(_linked_by_copies([members[name] for name in names])):
@@ -55,8 +55,9 @@ def _linked_by_copies(groups: Sequence[Sequence[Clip]]) -> np.ndarray:
             with contextlib.suppress(OSError, UnicodeError):
                 by_size[path.stat().st_size].append((index, path))
     suspects = [entry for entries in by_size.values() if len(entries) > 1 for entry in entries]
-    owners, found = np.array([index for index, _ in suspects], int), digests.of_files([path for _, path in suspects])
-    owners, found = owners[found != digests.NONE], found[found != digests.NONE]
+    owners = np.array([index for index, _ in suspects], int)
+    found = np.array(files.digests([path for _, path in suspects]), np.uint64)
+    owners, found = owners[found != files.NONE], found[found != files.NONE]
     _, first, place = np.unique(found, return_index=True, return_inverse=True)
     links = coo_array((np.ones(len(owners)), (owners, owners[first[place]])), shape=(len(groups),) * 2)
     return csgraph.connected_components(links, directed=False)[1]

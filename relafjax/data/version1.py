@@ -11,7 +11,11 @@ from pathlib import Path, PurePosixPath
 
 from relafjax.data import layout
 from relafjax.data.clips import FAKE, LABELS, REAL, SPLIT_NAMES, Clip
-from relafjax.media.suffixes import IMAGE_SUFFIXES, find_media
+from relafjax.media.suffixes import find_media
+
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"})
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv", ".flv", ".3gp"})
+LISTED_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".heic", ".heif", ".avif"}
 
 
 def list_folder(source: Path, ready_made: bool) -> list[Clip]:
@@ -34,7 +38,7 @@ def list_folder(source: Path, ready_made: bool) -> list[Clip]:
 
 
 def _files(source: Path) -> Iterator[tuple[Path, int, str, tuple[str, ...]]]:
-    for path in find_media(source):
+    for path in find_media(source, LISTED_SUFFIXES):
         parts = path.relative_to(source).parts
         top = [part.lower() for part in parts[:-1][:2]]
         labels = [LABELS.index(part) for part in top if part in LABELS]

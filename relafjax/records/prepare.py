@@ -2,81 +2,53 @@
 
 import contextlib
 import dataclasses
-import functools
-import hashlib
 import logging
-import os
-import re
 from collections.abc import Sequence
 
 import tensorflow_datasets as tfds
-from etils import epath
 
-from relafjax.records import reading
+from relafjax.errors import UserError
+from relafjax.records import finding, reading
 from relafjax.records.contact_sheet import write_contact_sheet
 from relafjax.records.crops import StoredCrops
 from relafjax.records.recipe import Recipe
+from relafjax.records.request import CROPS_REVISION, Request
 from relafjax.records.runners import Runner, local_runner
-from relafjax.records.shards import Shard, blames_the_clip_wrongly, outcome_of
+from relafjax.records.shards import Shard, outcome_of
 from relafjax.records.sources import Source
 from relafjax.system import locks, storage
 from relafjax.system.progress import progress_bar
 from relafjax.system.threads import map_ahead
 
-# Raise this whenever the same clips and recipe would give other crops.
-CROPS_REVISION = 1
 CROPS_PER_SHARD = 2000
 FEWEST_SHARDS, MOST_SHARDS = 64, 512  # enough to share among cores; few enough to list quickly
 
 log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Order:
-    """One split's records, which may not have been built yet.
-
-    Attributes:
-        root: Where all records go.
-        dataset: Its name, for the folder and the log.
-        clips: In order of key.
-        missing: Clips that should be there, and are not.
-    """
-
-    root: epath.Path
-    dataset: str
-    split: str
-    recipe: Recipe
-    clips: Sequence[Source]
-    missing: Sequence[Source] = ()
-
-    @functools.cached_property
-    def key(self) -> str:
-        """Changes with anything that shapes the records, down to each file's size and time."""
-        recipe, settings = self.recipe, dataclasses.asdict(self.recipe)
-        if settings.pop("ready_made"):
-            settings.update(faces=recipe.faces.size, sampling=recipe.sampling.frames, every_face=False)
-        key = hashlib.sha256(storage.digest([reading.FORMAT_VERSION, CROPS_REVISION, settings]).encode())
-        for clip in (*self.clips, *self.missing):
-            files = [*clip.files, *([clip.guide] if clip.guide else [])]
-            key.update(ascii((clip.key, clip.label, clip.group, [_state(path) for path in files])).encode())
-        return key.hexdigest()[:16]
-
-    @property
-    def folder(self) -> epath.Path:
-        name = re.sub(r"\W+", "_", self.dataset, flags=re.ASCII).strip("_").lower()
-        return self.root / "relafjax" / name / f"{self.split}-{self.key}"
+class Order(Request):
+    """A request that can build its records."""
 
     def is_prepared(self) -> bool:
-        return self._finished() is not None
+        return finding.whole(self) is not None
 
     def prepare(self, runner: Runner | None = None) -> reading.Records:
-        """Builds whichever shards are not there, or are no longer whole."""
-        title = f"{self.dataset} {self.split}"
-        if (records := self._finished()) is not None:
-            return records
+        """Its records, as a folder of their own."""
+        records = finding.whole(self)
+        return self.build(runner) if records is None else records
+
+    def build(self, runner: Runner | None = None) -> reading.Records:
+        """Builds whichever shards of this revision are not there, or are no longer whole."""
+        if self.files.absent:
+            raise UserError(self.files.absent)
+        title = f"{self.dataset} {self.split}{' (every face)' * self.recipe.every_face}"
         self.recipe.fetch_models()
-        with locks.held(self.folder, lambda: log.info("Waiting for another run that is preparing %s", title)):
-            if not self.is_prepared():
+
+        def is_built() -> bool:
+            return finding.finished(self.folder) is not None
+
+        with locks.held(self.folder, lambda: log.info("Waiting for another run that is preparing %s", title), is_built):
+            if not is_built():
                 (self.folder / reading.INDEX_FILE).unlink(missing_ok=True)
                 template = tfds.core.ShardedFileTemplate(
                     data_dir=self.folder,
@@ -86,25 +58,11 @@ class Order:
                 )
                 shards = _plan(template, self.clips, self.recipe)
                 _build(shards, title, runner)
+                finding.write_origin(self, self.folder, CROPS_REVISION)
                 _publish(
                     template, shards, self.missing, {"split": self.split, "recipe": dataclasses.asdict(self.recipe)}
                 )
         return reading.Records(self.folder)
-
-    def _finished(self) -> reading.Records | None:
-        try:
-            records = reading.Records(self.folder)
-        except (FileNotFoundError, ValueError):
-            return None
-        return records if records.has_all_shards() and not any(map(blames_the_clip_wrongly, records.outcomes)) else None
-
-
-def _state(path: os.PathLike[str]) -> tuple[object, ...]:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except (OSError, UnicodeError):  # The locale may be unable to spell it.
-        return ()
-    return os.path.basename(path), status.st_size, status.st_mtime_ns, os.access(path, os.R_OK)  # noqa: PTH119
 
 
 def _plan(template: tfds.core.ShardedFileTemplate, clips: Sequence[Source], recipe: Recipe) -> list[Shard]:

@@ -48,7 +48,8 @@ class Shards:
         """The record at each (shard, position)."""
         with self._lock:
             self._read_footers(list({shard for shard, _ in places} - self._starts.keys()))
-        return self._chunks([(shard, *self._starts[shard][at : at + 2].tolist()) for shard, at in places])
+        starts = self._starts
+        return self._chunks([(shard, starts[shard].item(at), starts[shard].item(at + 1)) for shard, at in places])
 
     def _read_footers(self, shards: list[int]) -> None:
         """A postscript in the last block says where the footer is, and the footer where each record is."""

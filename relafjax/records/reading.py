@@ -13,6 +13,7 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from relafjax.errors import UserError
+from relafjax.media.detect import Face
 from relafjax.media.thumbnails import SIDE, thumbnail
 from relafjax.records.crops import Crops, StoredCrops
 from relafjax.records.ranges import ShardFile
@@ -20,7 +21,7 @@ from relafjax.records.sources import LABELS, is_selected
 from relafjax.system import storage, tables
 from relafjax.system.threads import map_ahead
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 has no thumbnails, faces or people.
 INDEX_FILE = "records.json"  # written last, so its presence says that the rest is whole
 THREADS = 16  # for small requests, each of which a bucket takes a while to answer
 
@@ -88,6 +89,7 @@ class Records:
         index = storage.read_json(self.folder / INDEX_FILE)
         if index["format_version"] > FORMAT_VERSION:
             raise UserError(f"{self.folder} was written by a newer relafjax. Upgrade to read it.")
+        self.version: int = index["format_version"]
         self.split: str = index["split"]
         self.outcomes = [Outcome(**outcome) for outcome in index["outcomes"]]
 
@@ -136,24 +138,29 @@ class Records:
 
     def thumbnails(self) -> Iterator[tuple[int, np.ndarray]]:
         """For each run of rows that lie in one shard, the first row and their thumbnails."""
-        for rows, stored in self._kept_beside("thumbnails"):
-            if stored is None:  # Version 0.1.0 stored none.
-                yield rows[0], np.stack([thumbnail(self.source[row]["image"]) for row in rows])
-            else:
-                yield rows[0], np.frombuffer(stored, np.uint8).reshape(-1, 3 * SIDE**2)[self.places[rows, 1]]
-
-    def _kept_beside(self, kind: str) -> Iterator[tuple[range, bytes | None]]:
-        """Each run of rows that lie in one shard, with that shard's file of this kind."""
 
         @functools.lru_cache(2 * THREADS)
-        def read(shard: int) -> bytes | None:
+        def stored(shard: int) -> np.ndarray:
+            content = beside(self.shards[shard].path, "thumbnails").read_bytes()
+            return np.frombuffer(content, np.uint8).reshape(-1, 3 * SIDE**2)
+
+        def read(rows: range) -> tuple[int, np.ndarray]:
             with contextlib.suppress(FileNotFoundError):
-                return beside(self.shards[shard].path, kind).read_bytes()
-            return None
+                return rows.start, stored(int(self.places[rows.start, 0]))[self.places[rows, 1]]
+            return rows.start, np.stack([thumbnail(self.source[row]["image"]) for row in rows])
 
         edges = np.flatnonzero(np.diff(self.places[:, 0], prepend=-1, append=-1)).tolist()
-        runs = itertools.starmap(range, itertools.pairwise(edges))
-        return map_ahead(lambda rows: (rows, read(int(self.places[rows[0], 0]))), runs, THREADS, ahead=1)
+        return map_ahead(read, itertools.starmap(range, itertools.pairwise(edges)), THREADS, ahead=1)
+
+    def faces(self, start: int, count: int) -> list[Face | None]:
+        """Where one clip's crops, from row `start`, were cut. Ready-made crops were not."""
+        shard, position = self.places[start].tolist()
+        if not (path := beside(self.shards[shard].path, "faces")).exists():
+            return [None] * count
+        return [
+            Face(**{name: np.array(value) if isinstance(value, list) else value for name, value in fields.items()})
+            for fields in storage.read_json(path)[position : position + count]
+        ]
 
     def rows(self, methods: Collection[str] = ()) -> np.ndarray:
         """The records of real clips, and of fakes made by these methods (by any, if none is named)."""

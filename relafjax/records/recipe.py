@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from relafjax.media import detect, extract, thumbnails
-from relafjax.media.decode import Footage
+from relafjax.media.crop import crop_face
+from relafjax.media.decode import Footage, Unreadable, frame_number, open_footage
+from relafjax.media.detect import Face
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.records.perturbations import Perturbation
 from relafjax.records.sources import Source
@@ -21,6 +24,7 @@ class EncodedCrop(NamedTuple):
     thumbnail: bytes
     landmarks: np.ndarray  # [5, 2] in the crop's pixels; NaN if not asked for or not found
     person: int
+    face: Face | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,10 +52,31 @@ class Recipe:
 
     def crops(self, clip: Source) -> tuple[list[EncodedCrop], int, str]:
         """The clip's crops, how many frames were sampled, and a note. Raises `Unreadable`."""
-        perturbed = self.perturbation.on(clip) if self.perturbation else contextlib.nullcontext(extract.unchanged)
-        with extract.failures_as_unreadable(), perturbed as distort:
+        with extract.failures_as_unreadable(), self._distortion(clip) as distort:
             found = extract.read(clip.files, lambda footage: self._extract(footage, clip, distort))
             return [self._encode(crop) for crop in found.crops], found.sampled, found.note
+
+    def cut_again(self, clip: Source, frames: Sequence[int], faces: Sequence[Face | None]) -> list[np.ndarray]:
+        """The pictures that `crops` would give, from the frames and faces that it found with no perturbation."""
+        numbers = list(map(frame_number, clip.files))
+        is_numbered = len(set(numbers) - {None}) == len(numbers) > 1  # as a run of images is, by the files' names
+        with (
+            extract.failures_as_unreadable(),
+            self._distortion(clip) as distort,
+            contextlib.closing(open_footage(clip.files)) as footage,
+        ):
+            if self.ready_made:
+                pictures = [crop.rgb for crop in self._extract(footage, clip, distort).crops]
+            else:
+                read = (footage.read(numbers.index(number) if is_numbered else number) for number in frames)
+                pairs = zip(read, faces, strict=True)
+                pictures = [crop_face(distort(frame), face, self.faces) for frame, face in pairs if frame and face]
+        if len(pictures) != len(frames):
+            raise Unreadable(f"only {len(pictures)} of its {len(frames)} faces could be cut again")
+        return pictures
+
+    def _distortion(self, clip: Source) -> contextlib.AbstractContextManager[extract.Distortion]:
+        return self.perturbation.on(clip) if self.perturbation else contextlib.nullcontext(extract.unchanged)
 
     def _extract(self, footage: Footage, clip: Source, distort: extract.Distortion) -> extract.Extraction:
         if self.ready_made:
@@ -64,4 +89,4 @@ class Recipe:
         faces = detect.find_first(crop.rgb, "yunet")[0] if self.landmarks else []
         landmarks = np.asarray(faces[0].landmarks if faces else np.full((5, 2), np.nan), np.float32)
         png = cv2.imencode(".png", cv2.cvtColor(crop.rgb, cv2.COLOR_RGB2BGR))[1].tobytes()
-        return EncodedCrop(crop.frame, png, thumbnails.thumbnail(crop.rgb).tobytes(), landmarks, crop.person)
+        return EncodedCrop(crop.frame, png, thumbnails.thumbnail(crop.rgb).tobytes(), landmarks, crop.person, crop.face)

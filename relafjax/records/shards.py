@@ -5,8 +5,9 @@ import dataclasses
 import re
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 from etils import epath
 
@@ -50,6 +51,13 @@ class Shard:
         return whole
 
 
+class _Extras(NamedTuple):
+    """What is kept beside a shard, for each of its records."""
+
+    thumbnails: bytearray
+    faces: list[dict[str, Any]]
+
+
 def blames_the_clip_wrongly(outcome: Outcome) -> bool:
     return bool(re.search(r"^MemoryError|Insufficient memory|^damaged image: $", outcome.note))
 
@@ -59,26 +67,26 @@ def outcome_of(clip: Source, status: str, **details: Any) -> Outcome:
 
 
 def build_shard(shard: Shard, workers: Workers, on_clip: Callable[[], object] = lambda: None) -> None:
-    outcomes, thumbnails = [], bytearray()
+    outcomes, written = [], _Extras(bytearray(), [])
     with storage.staged(shard.path) as draft:
         # PNG does not compress further, and groups of one make random access cheap.
         writer = ArrayRecordWriter(str(draft), "group_size:1,uncompressed")
         try:
             for clip in shard.clips:
-                outcomes.append(_write_clip(writer, thumbnails, clip, shard, workers))
+                outcomes.append(_write_clip(writer, written, clip, shard, workers))
                 on_clip()
             writer.close()
         except RuntimeError as error:
             if writer.ok():
                 raise
             raise OSError(f"Could not write {shard.path}: {error}") from error
-    storage.write_bytes(beside(shard.path, "thumbnails"), bytes(thumbnails))
+    storage.write_bytes(beside(shard.path, "thumbnails"), bytes(written.thumbnails))
+    if written.faces:
+        storage.write_json(beside(shard.path, "faces"), written.faces, indent=None)
     storage.write_json(shard.receipt, [dataclasses.asdict(outcome) for outcome in outcomes], indent=None)
 
 
-def _write_clip(
-    writer: ArrayRecordWriter, thumbnails: bytearray, clip: Source, shard: Shard, workers: Workers
-) -> Outcome:
+def _write_clip(writer: ArrayRecordWriter, written: _Extras, clip: Source, shard: Shard, workers: Workers) -> Outcome:
     try:
         crops, sampled, note = workers.call(shard.recipe.crops, clip)
     except MachineFailure as error:
@@ -89,7 +97,9 @@ def _write_clip(
     except Unreadable as error:
         return outcome_of(clip, "unreadable", note=str(error))
     for crop in crops:
-        thumbnails += crop.thumbnail
+        written.thumbnails.extend(crop.thumbnail)
+        if crop.face is not None:
+            written.faces.append({name: np.asarray(value).tolist() for name, value in crop.face._asdict().items()})
         example = {"image": crop.png, "frame": crop.frame, "landmarks": crop.landmarks}
         writer.write(
             FEATURES.serialize_example({**example, "label": clip.label, "video": clip.key, "method": clip.method})

@@ -2,13 +2,17 @@ import cv2
 import numpy as np
 import pytest
 import scipy.ndimage
-from helpers import ROOT, portrait, write_video
+from helpers import ROOT, portrait, scene, write_video
 
+from relafjax.batches import pipeline
 from relafjax.data.clips import Clip
+from relafjax.data.datasets import Catalogue
+from relafjax.media import detect
 from relafjax.media.decode import Frame, open_footage
-from relafjax.media.settings import FaceSettings
+from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.records.perturbations import Perturbation
 from relafjax.records.recipe import Recipe
+from relafjax.system.mesh import Batching
 
 
 def apply(kind, level, rgb, video="a", number=0):
@@ -84,3 +88,49 @@ def test_frames_are_perturbed_before_cropping(tmp_path):
     (crop,), *_ = recipe.crops(Clip(tmp_path / "a.png", 0))
     # On the crop itself, which is under 256 px, this perturbation would do nothing.
     assert (cv2.imdecode(np.frombuffer(crop.png, np.uint8), cv2.IMREAD_COLOR) == 128).all(-1).sum() > 200
+
+
+@pytest.fixture(scope="module")
+def footage(tmp_path_factory):
+    """A video, a photo, a run of numbered frames and a faceless video."""
+    root = tmp_path_factory.mktemp("footage")
+    moving = [scene((256, 256), (portrait(), 40, 9 * n)) for n in range(7)]
+    write_video(root / "video.mp4", moving)
+    write_video(root / "empty.mp4", [scene((64, 64))] * 2)
+    (root / "frames").mkdir()
+    for name, picture in {"photo": moving[0], **{f"frames/{10 * n + 5}": moving[n] for n in range(6)}}.items():
+        cv2.imwrite(str(root / f"{name}.png"), picture[..., ::-1])
+    (root / "manifest.csv").write_text("path,label\nempty.mp4,0\nvideo.mp4,1\nphoto.png,0\nframes,1")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("name", "crop"),
+    [("manifest+noise3", "aligned"), ("manifest+compression2", "square"), ("manifest/crops+blocks5", "square")],
+)
+def test_a_perturbed_test_set_is_cut_from_the_clean_sets_faces_and_is_not_stored(footage, tmp_path, name, crop):
+    catalogue = Catalogue(Recipe(Sampling(4), FaceSettings("dlib", crop, 48)), records=str(tmp_path), workers=1)
+    dataset = catalogue.open(f"{name}@{footage}", trained_on=False)
+    clean = catalogue.open(f"{name.partition('+')[0]}@{footage}", trained_on=False).records("test")
+    cut = dataset.records("test")
+    batches = pipeline.evaluation_batches(cut, cut.rows(), Batching(3, range(3)))
+    images = np.concatenate([batch["image"] for batch in batches])[: len(cut)]
+    assert (list(tmp_path.glob("relafjax/*/test-*")), len(cut) >= 9) == ([clean.folder], True)
+    assert cut.content != clean.content
+
+    stored = dataset.prepare("test")  # This finds the faces for itself.
+    np.testing.assert_array_equal(images, [example["image"] for example in stored.source])
+    assert (images != [example["image"] for example in clean.source]).any()
+    assert dataset.records("test").folder == stored.folder
+
+
+def test_cutting_again_searches_for_no_face(footage, monkeypatch):
+    recipe, clip = (
+        Recipe(Sampling(3), FaceSettings("dlib", "square", 48), Perturbation("blur", 2)),
+        Clip(footage / "video.mp4", 1),
+    )
+    crops = recipe.crops(clip)[0]
+    monkeypatch.setattr(detect, "_DETECTORS", {})
+    pictures = recipe.cut_again(clip, [crop.frame for crop in crops], [crop.face for crop in crops])
+    stored = [cv2.imdecode(np.frombuffer(crop.png, np.uint8), cv2.IMREAD_COLOR_RGB) for crop in crops]
+    np.testing.assert_array_equal(pictures, stored)

@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -21,7 +22,6 @@ from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.records.prepare import Order
 from relafjax.records.reading import Records
 from relafjax.records.recipe import Recipe
-from relafjax.records.runners import local_runner
 
 RECIPE = Recipe(Sampling(3), FaceSettings("dlib", "square", 32))
 
@@ -130,7 +130,7 @@ def test_bad_clips_are_recorded_and_skipped(tmp_path):
 
     records = builder("folder", tmp_path, False, recipe=Crashing(RECIPE.sampling, RECIPE.faces)).order("test").prepare()
     assert {
-        row["video"][5:]: (row["status"], row["note"].split(":")[0])
+        row["video"][5:]: (row["status"], re.split("[:,]", row["note"])[0])
         for row in read_csv(records.folder / "coverage.csv")
     } == {
         "crash": ("unreadable", "it crashed the decoder"),
@@ -139,10 +139,12 @@ def test_bad_clips_are_recorded_and_skipped(tmp_path):
         "good": ("ok", ""),
         "junk": ("unreadable", "not a video in a known format"),
         "last": ("ok", ""),
-        "short": ("unreadable", "truncated"),
+        "short": ("ok", "cut short"),
     }
-    assert [example["video"] for example in records.source] == [b"real/good"] * 3 + [b"real/last"] * 3
-    assert "skipped 1 no_face, 4 unreadable" in records.summary()
+    assert [example["video"] for example in records.source][:7] == [b"real/good"] * 3 + [b"real/last"] * 3 + [
+        b"real/short"
+    ]
+    assert "skipped 1 no_face, 3 unreadable" in records.summary()
 
 
 def records_key(clips, recipe):
@@ -164,20 +166,33 @@ def test_any_change_of_source_or_setting_changes_the_key(tmp_path):
     keys.append(records_key(clips[1:], RECIPE))
     keys.append(records_key([dataclasses.replace(clips[0], label=0), *clips[1:]], RECIPE))
     os.utime(clips[0].path, ns=(1, 1))
+    assert records_key(clips, RECIPE) == keys[0]
+    clips[0].path.write_bytes(b"other")
     keys.append(records_key(clips, RECIPE))
     assert len(set(keys)) == len(keys)
 
 
-def test_a_copy_of_the_sources_gives_the_same_content(crops, tmp_path):
+def test_one_changed_byte_of_a_long_video_changes_the_key_though_its_size_and_time_are_kept(tmp_path):
+    video, content = tmp_path / "real/a.mp4", bytearray(2**21)
+    trees.touch(video)
+    keys = set()
+    for byte in (0, 1):
+        content[20_000] = byte  # between the pieces that its digest covers
+        time.sleep(0.02)  # A file's times are no finer than the kernel's tick.
+        video.write_bytes(content)
+        os.utime(video, (0, 0))
+        dataset = builder("folder", tmp_path, False, records=str(tmp_path / "records"))
+        keys.add(dataset.order("test").key)
+        dataset.remember()
+    assert len(keys) == 2
+
+
+def test_a_copy_of_the_sources_is_not_prepared_again(crops, tmp_path, monkeypatch):
     name, manifest = crops.split("@")
     shutil.copytree(os.path.dirname(manifest), tmp_path / "copy", copy_function=shutil.copyfile)  # noqa: PTH120
-    with local_runner(1) as runner:
-        first, second = (
-            builder(name, source, recipe=RECIPE).order("val").prepare(runner)
-            for source in (manifest, tmp_path / "copy")
-        )
-    assert first.folder != second.folder
-    assert first.content == second.content
+    first = builder(name, manifest, recipe=RECIPE).order("val").prepare()
+    monkeypatch.setattr(Order, "build", None)
+    assert builder(name, tmp_path / "copy", recipe=RECIPE).order("val").prepare().folder == first.folder
 
 
 @pytest.mark.parametrize("damage", ["lose", "cut", "blame"])
