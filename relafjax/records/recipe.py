@@ -80,7 +80,7 @@ class Recipe:
 
     def _extract(self, footage: Footage, clip: Source, distort: extract.Distortion) -> extract.Extraction:
         if self.ready_made:
-            return extract.ready_made(footage, self.sampling.frames, self.faces.size, distort)
+            return extract.ready_made(footage, self.sampling.frames, self.faces.size, distort, self.faces.crop)
         if self.every_face:
             return extract.prominent_faces(footage, self.sampling, self.faces)
         return extract.one_person(footage, self.sampling, self.faces, clip.key, clip.guide, distort)
