@@ -36,15 +36,20 @@ log = logging.getLogger(__name__)
 
 def run(args: argparse.Namespace) -> None:
     is_leader, folder = runtime.start(), RunFolder(args.output)
-    evaluate(
-        SavedModel.load(args.model, args.model_class), args.dataset, args.source, folder, args.overrides, args.overwrite
-    )
+    saved = SavedModel.load(args.model, args.model_class)
+    evaluate(saved, args.dataset, args.source, folder, args.overrides, args.overwrite, args.features)
     if is_leader:
         print(f"Report: {folder.report}")
 
 
 def evaluate(
-    saved: SavedModel, name: str, source: str, folder: RunFolder, overrides: Mapping[str, Any], overwrite: bool
+    saved: SavedModel,
+    name: str,
+    source: str,
+    folder: RunFolder,
+    overrides: Mapping[str, Any],
+    overwrite: bool,
+    features: bool = False,
 ) -> dict[str, Any]:
     """Prepares the dataset as the model's own data was, and adds its results to `folder`."""
     runtime.cache_compiled_code()
@@ -57,16 +62,20 @@ def evaluate(
 
     with folder.claimed():
         _check_folder(folder, card.checksum, overwrite)
+        kernels = choice.agree(config.kernels, runtime.compute_dtype(config.precision).name)
+        log.info("Scoring on %s, with %s", runtime.describe(), kernels)
+        forward = Forward(
+            saved.build(config.precision),
+            config.model.size,
+            kernels.for_scoring(config.precision),
+            Devices(),
+            features=features,
+        )
+        weights = forward.place(saved.variables)
         with setup.open_runner(config) as runner:
             records = dataset.records("test", runner)
         _check_name(folder, dataset.name, testing.origin_of(card.checksum, records), overwrite)
         folder.record_evaluation(card.config())
-        kernels = choice.agree(config.kernels, runtime.compute_dtype(config.precision).name)
-        log.info("Scoring on %s, with %s", runtime.describe(), kernels)
-        forward = Forward(
-            saved.build(config.precision), config.model.size, kernels.for_scoring(config.precision), Devices()
-        )
-        weights = forward.place(saved.variables)
         testing.score_test_set(folder, dataset, records, forward, weights, card.checksum, card.training["caveats"])
         return testing.publish(folder)
 

@@ -28,6 +28,14 @@ class Counts(NamedTuple):
         real, fake = (np.bincount(place[labels == label], minlength=len(distinct)) for label in (0, 1))
         return cls(-distinct, real, fake)
 
+    @classmethod
+    def against(cls, reals: np.ndarray, fakes: np.ndarray) -> "Counts":
+        """In time that does not grow with `reals`, which are sorted. Those between two fakes count as one score."""
+        edges = np.unique([0, ACC_THRESHOLD, *fakes])
+        bounds = np.stack([reals.searchsorted(edges), reals.searchsorted(edges, side="right")], axis=1)
+        fake = np.bincount(2 * np.searchsorted(edges, fakes), minlength=2 * len(edges))
+        return cls(edges.repeat(2)[::-1], np.diff(bounds.ravel(), append=len(reals))[::-1], fake[::-1])
+
     def roc(self) -> tuple[np.ndarray, np.ndarray]:
         """False- and true-positive rates, each [..., B + 1], from 0 to 1. NaN for a class that is absent."""
 
@@ -61,11 +69,15 @@ class Counts(NamedTuple):
             },
         }
 
+    def measure(self) -> Metrics:
+        """Fractions, with None for any that is undefined, and the count `n`."""
+        count = int(self.real.sum() + self.fake.sum())
+        values = self.metrics() if count else dict.fromkeys(NAMES, np.array(np.nan))
+        return {**{name: None if np.isnan(values[name]) else float(values[name]) for name in NAMES}, "n": count}
+
 
 def measure(labels: np.ndarray, scores: np.ndarray) -> Metrics:
-    """Fractions, with None for any that is undefined, and the count `n`."""
-    values = Counts.of(labels, scores).metrics() if len(labels) else dict.fromkeys(NAMES, np.array(np.nan))
-    return {**{name: None if np.isnan(values[name]) else float(values[name]) for name in NAMES}, "n": len(labels)}
+    return Counts.of(labels, scores).measure()
 
 
 def balanced_accuracy(labels: np.ndarray, scores: np.ndarray) -> float:

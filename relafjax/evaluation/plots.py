@@ -1,84 +1,118 @@
-"""The report's charts, each as an SVG data URL."""
+"""The kinds of chart in a report."""
 
-import base64
-import contextlib
-import io
+import collections
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
 
-import matplotlib
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
+from relafjax.evaluation.charts import Chart, Key
 from relafjax.evaluation.metrics import Counts
+from relafjax.records.sources import LABELS
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")  # Okabe and Ito's, for any eyes
-STYLE = {
-    "font.size": 9,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "relafjax",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
-ROC_POINTS = 400
+MORE_COLOURS = ("#882255", "#999933", "#332288", "#44aa99", "#aa4499", "#663300")
+GREY = "#999999"
+LOWEST_RATE = 1e-4
+# An ROC is read at these false-positive rates, so that a million points draw like a few hundred.
+RATES = np.union1d(np.linspace(0, 1, 301), np.geomspace(LOWEST_RATE, 1, 301))
 
-Line = tuple[Sequence[float] | np.ndarray, Sequence[float] | np.ndarray]
-Legend = list[tuple[str, str, str]]  # each line's name, dashes and colour
+Line = tuple[np.ndarray, np.ndarray]
 
 
-class Chart(NamedTuple):
-    title: str
-    url: str
-    legend: Legend  # for the page to set, where a long name can wrap
+def keys(names: Iterable[str]) -> dict[str, Key]:
+    """A look for each, to keep in every chart."""
+    styles = itertools.cycle(itertools.product(("solid", "dashed", "dotted"), COLOURS))
+    return {name: Key(name, colour, dashes) for name, (dashes, colour) in zip(names, styles, strict=False)}
 
 
-def roc(title: str, curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Chart:
-    """`curves` maps each name to its labels and scores."""
-    with _axes("False-positive rate", "True-positive rate") as axes:
-        axes.plot((0, 1), (0, 1), ":", color="#999999", linewidth=1)
-        thinned = {}
-        for name, (labels, scores) in curves.items():
-            false, true = Counts.of(labels, scores).roc()
-            # Evenly along the curve, with both ends of each step, so that a million points draw like a few hundred.
-            ends = np.searchsorted(false + true, np.linspace(0, 2, ROC_POINTS)).clip(1, len(false) - 1)
-            kept = np.unique([ends - 1, ends])
-            thinned[name] = false[kept], true[kept]
-        return _finish(title, axes, _draw(axes, thinned, ""))
+def rocs(level: str, curves: Mapping[Key, Sequence[Counts]]) -> list[Chart]:
+    """On a plain axis and on a logarithmic one, each from the counts of its seeds."""
+    caught = {key: [100 * np.interp(RATES, *seed.roc()) for seed in seeds] for key, seeds in curves.items()}
+    reals = max(seed.real.sum() for seeds in curves.values() for seed in seeds)
+
+    def chart(title: str, logarithmic: bool) -> Chart:
+        def draw(axes: Axes) -> None:
+            axes.set(xlabel="False-positive rate (%)", ylabel="True-positive rate (%)", ylim=(-2, 102))
+            axes.plot(100 * RATES, 100 * RATES, ":", color=GREY, linewidth=1)
+            rates = np.append(0, 100 * RATES)
+            _draw(axes, {key: [(rates, np.append(0, true)) for true in seeds] for key, seeds in caught.items()})
+            if logarithmic:
+                axes.set_xscale("log", nonpositive="mask")
+                axes.set_xlim(100 * np.clip(1 / reals, LOWEST_RATE, 0.01), 100)
+                axes.xaxis.set(major_formatter="{x:g}", minor_formatter=ticker.NullFormatter())
+                axes.grid(axis="x", color="#e6e9ec")
+
+        return Chart(title, draw, list(curves))
+
+    return [chart(f"ROC, {level}s", False), chart(f"Logarithmic ROC, {level}s", True)]
 
 
 def histogram(title: str, labels: np.ndarray, scores: np.ndarray) -> Chart:
-    with _axes("Score", "Share of the class") as axes:
-        for label, name in enumerate(("real", "fake")):
-            counts, edges = np.histogram(scores[labels == label], 25, (0, 1))
-            axes.stairs(counts / max(1, counts.sum()), edges, fill=True, alpha=0.6, color=COLOURS[label], label=name)
-        axes.legend(frameon=False)
-        return _finish(title, axes, [])
+    counts = [np.histogram(scores[labels == label], 25, (0, 1)) for label in range(len(LABELS))]
+
+    def draw(axes: Axes) -> None:
+        axes.set(xlabel="Score", ylabel="Share of the class")
+        for (heights, edges), colour in zip(counts, COLOURS, strict=False):
+            axes.stairs(heights / max(1, heights.sum()), edges, fill=True, alpha=0.6, color=colour, gid="key")
+
+    return Chart(title, draw, list(keys(LABELS).values()))
 
 
-def lines(title: str, across: str, up: str, named: Mapping[str, Line]) -> Chart:
-    with _axes(across, up) as axes:
-        legend = _draw(axes, named, "o" if max(len(x) for x, _ in named.values()) < 30 else "")
-        axes.xaxis.get_major_locator().set_params(integer=True, nbins=6)  # type: ignore[call-arg]
-        return _finish(title, axes, legend)
+def lines(title: str, across: str, up: str, named: Mapping[Key, Sequence[Line]]) -> Chart:
+    def draw(axes: Axes) -> None:
+        axes.set(xlabel=across, ylabel=up)
+        _draw(axes, named)
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, nbins=6))
+
+    return Chart(title, draw, list(named))
 
 
-def _draw(axes: Axes, named: Mapping[str, Line], marker: str) -> Legend:
-    styles = itertools.cycle(itertools.product(("solid", "dashed", "dotted"), COLOURS))
-    legend = [(name, *style) for name, style in zip(named, styles, strict=False)]
-    for name, dashes, colour in legend:
-        axes.plot(*named[name], linestyle=dashes, color=colour, marker=marker, markersize=3.5, linewidth=1.5)
-    return legend
+def scatter(title: str, points: np.ndarray, kinds: Sequence[str], first: str) -> Chart:
+    """The kind `first`, and the most common others, each have a colour."""
+    colours = (*COLOURS, *MORE_COLOURS)
+    counts = collections.Counter(kinds)
+    common = sorted(counts, key=lambda kind: (kind != first, -counts[kind]))[: len(colours)]
+    own = zip(sorted(common, key=lambda kind: (kind != first, kind)), colours[first not in counts :], strict=False)
+    members = {Key(kind, colour): np.array(kinds) == kind for kind, colour in own}
+    if (rest := ~np.any(list(members.values()), axis=0)).any():
+        members[Key(f"{len(counts) - len(members):,} others", GREY)] = rest
+
+    def draw(axes: Axes) -> None:
+        axes.set_position((0.02, 0.02, 0.96, 0.96))
+        axes.set_axis_off()
+        for key, kept in members.items():
+            size = np.clip(100 / len(points) ** 0.5, 2.5, 5)
+            axes.plot(*points[kept].T, "o", color=key.colour, markersize=size, markeredgewidth=0, alpha=0.7, gid="key")
+
+    return Chart(title, draw, list(members))
 
 
-@contextlib.contextmanager
-def _axes(across: str, up: str) -> Iterator[Axes]:
-    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-        yield Figure(figsize=(3.7, 2.9)).add_axes((0.18, 0.16, 0.79, 0.8), xlabel=across, ylabel=up)
+def heat_map(title: str, rows: Sequence[str], columns: Sequence[str], aucs: Mapping[tuple[str, str], float]) -> Chart:
+    def draw(axes: Axes) -> None:
+        values = 100 * np.array([[aucs.get((row, column), np.nan) for column in columns] for row in rows])
+        axes.figure.set_size_inches(1 + 0.6 * len(columns), 1 + 0.5 * len(rows))  # type: ignore[union-attr]
+        axes.pcolormesh(values, cmap="Blues", vmin=50, vmax=100)
+        axes.set(xlabel="Tested on", ylabel="Trained on", ylim=(len(rows), 0))
+        axes.set_xticks(np.arange(len(columns)) + 0.5, columns, rotation=30, ha="right")
+        axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
+        for row, column in np.argwhere(np.isfinite(values)):
+            value = values[row, column]
+            axes.text(column + 0.5, row + 0.5, f"{value:.1f}", ha="center", va="center", c="w" if value > 80 else "k")
+
+    return Chart(title, draw, [])
 
 
-def _finish(title: str, axes: Axes, legend: Legend) -> Chart:
-    buffer = io.BytesIO()
-    axes.figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})  # type: ignore[union-attr]
-    return Chart(title, "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode(), legend)
+def _draw(axes: Axes, named: Mapping[Key, Sequence[Line]]) -> None:
+    """At each point, the mean of the seeds that reach it, in a band from the lowest to the highest."""
+    for key, seeds in named.items():
+        across = max((x for x, _ in seeds), key=len)
+        values = np.ma.masked_invalid(
+            [y if np.array_equal(x, across) else np.interp(across, x, y, np.nan, np.nan) for x, y in seeds]
+        )
+        look = {"color": key.colour, "linestyle": key.dashes, "marker": "o" * (len(across) < 30), "markersize": 3.5}
+        axes.plot(across, values.mean(0), linewidth=1.5, gid="key", **look)  # type: ignore[arg-type]
+        if len(seeds) > 1:
+            axes.fill_between(across, values.min(0), values.max(0), color=key.colour, alpha=0.18, linewidth=0)

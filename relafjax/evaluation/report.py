@@ -1,151 +1,67 @@
 """One self-contained HTML page for one run or several."""
 
-import collections
-import contextlib
-import os
-import statistics
-from collections.abc import Mapping, Sequence
-from pathlib import PurePosixPath
-from typing import Any
+from collections.abc import Sequence
 
 import jinja2
-import numpy as np
 from etils import epath
 
-from relafjax.config import flatten
-from relafjax.data.names import DatasetName
-from relafjax.errors import UserError
-from relafjax.evaluation import intervals, metrics, plots
+from relafjax.evaluation import intervals, metrics, plots, recipes, sections
+from relafjax.evaluation.charts import Chart
 from relafjax.evaluation.concerns import concerns
-from relafjax.evaluation.results import Result, Run
+from relafjax.evaluation.results import Run
 from relafjax.system import storage
+from relafjax.system.progress import progress_bar
 
-CURVES = {
-    "train/loss": "Training loss",
-    "validation/auc": "Validation AUC",
-    "validation/loss": "Validation loss",
-    "train/learning_rate": "Learning rate",
-    "train/gradient_norm": "Gradient norm",
-    "train/crops_a_second": "Crops a second",
-}
 TITLE = b"<title>relafjax: "
 SKIPPED_SHOWN = 50
-VARIED_IN_A_MAP = ("seed", "data.methods", "data.test")
 
 
 def check_report_path(path: epath.PathLike, overwrite: bool) -> None:
     storage.check_replaceable(path, overwrite, lambda start: TITLE in start)
 
 
-def write_report(runs: Sequence[Run], path: epath.PathLike) -> None:
-    named = _name(runs)
-    clean: dict[str, dict[str, Result]] = collections.defaultdict(dict)
-    for name, run in named.items():
-        for result in run.results:
-            if not _perturbed(result.dataset):
-                clean[result.dataset][name] = result
+class Report:
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.runs = recipes.by_folder(runs)
+        gathered = recipes.gather(self.runs)
+        self.recipes = {key: gathered[name] for name, key in plots.keys(gathered).items()}
+        seeds = {key: list(runs.values()) for key, runs in self.recipes.items()}
+        results = [result for run in self.runs.values() for result in run.results]
+        with progress_bar("Reading scores", len(results), "file", leave=False) as bar:
+            for result in results:
+                bar.update(bool(result.figures))
+        self.test_sets, self.heat_maps = sections.test_sets(seeds), sections.cross_manipulation(seeds)
+        self.robustness, self.training = sections.robustness(seeds), sections.training(seeds)
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters["percent"] = lambda value: "undefined" if value is None else f"{100 * value:.2f}"
-    environment.filters["thousands"] = "{:,}".format
-    page = environment.get_template("report.html.jinja").render(
-        runs=named,
-        metric_names=metrics.TITLES,
-        min_sources=intervals.MIN_SOURCES,
-        skipped_shown=SKIPPED_SHOWN,
-        datasets=[(dataset, results, _roc_curves(results), _histograms(results)) for dataset, results in clean.items()],
-        heat_maps=_cross_manipulation(named),
-        robustness=_robustness(named),
-        training=_training_curves(named),
-        concerns=[(name, concern) for name, run in named.items() for concern in concerns(run.history)],
-    )
-    storage.write_text(path, page)
+    def charts(self) -> dict[str, Chart]:
+        """All of them, each by a name of its own."""
+        found = [("", chart) for chart in (*self.robustness, *self.training)]
+        found += [("Cross-manipulation", plots.heat_map(*heat_map)) for heat_map in self.heat_maps]
+        for test_set in self.test_sets:
+            found += [(test_set.name, chart) for chart in test_set.rocs]
+            for key, seeds in test_set.recipes.items():
+                found += [(f"{test_set.name} {key.name * (len(self.recipes) > 1)}", chart) for chart in seeds.charts]
+        return {f"{section} {chart.title}": chart for section, chart in found}
 
-
-def _perturbed(dataset: str) -> DatasetName | None:
-    with contextlib.suppress(UserError):  # Another detector's score files may have any name.
-        name = DatasetName.parse(dataset)
-        return name if name.level else None
-    return None
-
-
-def _name(runs: Sequence[Run]) -> dict[str, Run]:
-    """By folder name, with as much of the path as it takes to tell them apart."""
-    paths = {PurePosixPath("/", storage.absolute(run.folder.path)): run for run in runs}
-    shared = os.path.commonpath([path.parent for path in paths])
-    return {str(path.relative_to(shared)): run for path, run in paths.items()}
-
-
-def _roc_curves(results: Mapping[str, Result]) -> list[plots.Chart]:
-    defined = {name: result for name, result in results.items() if "undefined" not in result.summary}
-    return [
-        plots.roc(f"ROC, {level}s", {name: result.levels[level][:2] for name, result in defined.items()})
-        for level in ("frame", "video")
-        if defined
-    ]
-
-
-def _histograms(results: Mapping[str, Result]) -> dict[str, plots.Chart]:
-    return {name: plots.histogram("Frame scores", *result.levels["frame"][:2]) for name, result in results.items()}
-
-
-def _cross_manipulation(runs: Mapping[str, Run]) -> list[dict[str, Any]]:
-    """Frame AUC by the method trained on and the method tested on. Runs that differ only in seed are averaged."""
-    maps: dict[tuple[str, str], dict[tuple[str, str], list[float]]] = {}
-    for run in runs.values():
-        settings = flatten(run.config)
-        recipe = storage.digest({key: value for key, value in settings.items() if key not in VARIED_IN_A_MAP})
-        for result in run.results if settings.get("data.methods") else ():
-            for method, levels in result.summary["methods"].items():
-                if levels["frame"]["auc"] is not None:
-                    cells = maps.setdefault((f"{settings['model.name']} on {result.dataset}", recipe), {})
-                    cells.setdefault((settings["data.methods"], method), []).append(levels["frame"]["auc"])
-    return [
-        {
-            "title": title,
-            "rows": sorted({row for row, _ in cells}),
-            "columns": sorted({column for _, column in cells}),
-            "auc": {cell: statistics.mean(aucs) for cell, aucs in cells.items()},
-        }
-        for (title, _), cells in maps.items()
-    ]
-
-
-def _robustness(runs: Mapping[str, Run]) -> list[plots.Chart]:
-    curves: dict[str, dict[str, dict[int, float | None]]] = collections.defaultdict(dict)
-    for name, run in runs.items():
-        auc = {result.dataset: result.summary["frame"]["auc"] for result in run.results}
-        for dataset in auc:
-            if parts := _perturbed(dataset):
-                base = str(parts.clean())
-                curve = curves[f"{parts.perturbation.title()}: {base}"].setdefault(name, {0: auc.get(base)})
-                curve[parts.level] = auc[dataset]
-    return [
-        plots.lines(
-            title,
-            "Level",
-            "Frame AUC (%)",
-            {name: (list(curve), 100 * np.array(list(curve.values()), float)) for name, curve in by_run.items()},
+    def write(self, path: epath.PathLike) -> None:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__, "."),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
         )
-        for title, by_run in curves.items()
-    ]
-
-
-def _training_curves(runs: Mapping[str, Run]) -> list[plots.Chart]:
-    charts = []
-    terms = {
-        key: f"Loss: {key.removeprefix('train/loss/')}"
-        for run in runs.values()
-        for key in run.history
-        if key.startswith("train/loss/")
-    }
-    for key, title in (CURVES | terms).items():
-        points = {name: np.array(run.history[key]) for name, run in runs.items() if run.history.get(key)}
-        if points:
-            charts.append(plots.lines(title, "Step", title, {name: (p[:, 0], p[:, 1]) for name, p in points.items()}))
-    return charts
+        environment.filters["percent"] = lambda value: "undefined" if value is None else f"{100 * value:.2f}"
+        environment.filters["thousands"] = "{:,}".format
+        environment.filters["shown"] = recipes.shown
+        with progress_bar("Writing the report", len(self.test_sets), "test set", leave=False) as bar:
+            page = environment.get_template("report.html.jinja").render(
+                **vars(self),
+                differing=recipes.differing_settings(list(self.runs.values())),
+                concerns=[(name, concern) for name, run in self.runs.items() for concern in concerns(run.history)],
+                metrics=metrics.TITLES,
+                levels=metrics.LEVELS,
+                min_sources=intervals.MIN_SOURCES,
+                skipped_shown=SKIPPED_SHOWN,
+                bar=bar,
+            )
+        storage.write_text(path, page)

@@ -13,10 +13,11 @@ from etils import epath
 
 from relafjax import config as configs
 from relafjax.errors import UserError
-from relafjax.evaluation import intervals, metrics
+from relafjax.evaluation import metrics
+from relafjax.evaluation.intervals import bootstrap
 from relafjax.evaluation.scores import Scores, is_score_file
 from relafjax.records.sources import LABELS, REAL
-from relafjax.runs.folder import History, ResultFiles, RunFolder, identity
+from relafjax.runs.folder import History, Record, ResultFiles, RunFolder, identity
 from relafjax.system import storage, tables
 
 TRAINING_LENGTH = ("train.steps", "train.epochs", "train.patience")
@@ -63,38 +64,53 @@ class Result:
         }
 
     @functools.cached_property
+    def figures(self) -> dict[str, metrics.Metrics]:
+        """By level."""
+        return {level: metrics.measure(*values[:2]) for level, values in self.levels.items()}
+
+    @functools.cached_property
+    def intervals(self) -> dict[str, dict[str, list[float]] | None]:
+        sources = _numbered([self.groups.get(video, video) for video in self.scores.videos])
+        return {
+            level: bootstrap(labels, values, sources[videos]) for level, (labels, values, videos) in self.levels.items()
+        }
+
+    @functools.cached_property
+    def methods(self) -> dict[str, dict[str, Any]]:
+        """The figures of each method's fakes against all of the real clips."""
+        names, numbers = np.unique(np.array(self.scores.methods, object), return_inverse=True)
+        by_method = collections.defaultdict[str, dict[str, Any]](dict)
+        for level, (labels, values, videos) in self.levels.items():
+            reals, fakes = np.sort(values[labels == REAL]), np.flatnonzero(labels != REAL)
+            fakes = fakes[np.argsort(numbers[videos[fakes]])]
+            found, starts = np.unique(numbers[videos[fakes]], return_index=True)
+            for name, scores in zip(names[found], np.split(values[fakes], starts)[1:], strict=True):
+                by_method[name][level] = metrics.Counts.against(reals, scores).measure()
+        return dict(by_method)
+
+    @property
+    def statuses(self) -> dict[str, int]:
+        return dict(collections.Counter(row["status"] for row in self.coverage))
+
+    @property
+    def undefined(self) -> str:
+        """Why some figures are, if they are."""
+        absent = [name for label, name in enumerate(LABELS) if label not in self.scores.video_labels]
+        return f"No {' or '.join(absent)} clip was scored, so only ACC is defined." if absent else ""
+
+    @property
     def summary(self) -> dict[str, Any]:
         """Its entry in `metrics.json`."""
-        scores = self.scores
-        sources = _numbered([self.groups.get(video, video) for video in scores.videos])
-        summary: dict[str, Any] = {level: metrics.measure(*values[:2]) for level, values in self.levels.items()}
-        summary["intervals"] = {
-            level: intervals.bootstrap(labels, values, sources[videos])
-            for level, (labels, values, videos) in self.levels.items()
+        return {
+            **self.figures,
+            "intervals": self.intervals,
+            "methods": self.methods,
+            "coverage": self.statuses,
+            "left_out": self.details.get("left_out"),
+            "shares_videos_with": self.details.get("shares_videos_with", []),
+            "caveats": self.details.get("caveats", []),
+            **({"undefined": self.undefined} if self.undefined else {}),
         }
-        summary["methods"] = self._by_method()
-        summary["coverage"] = dict(collections.Counter(row["status"] for row in self.coverage))
-        summary["left_out"] = self.details.get("left_out")
-        summary["shares_videos_with"] = self.details.get("shares_videos_with", [])
-        summary["caveats"] = self.details.get("caveats", [])
-        if absent := [name for label, name in enumerate(LABELS) if label not in scores.video_labels]:
-            summary["undefined"] = f"No {' or '.join(absent)} clip was scored, so only ACC is defined."
-        return summary
-
-    def _by_method(self) -> dict[str, dict[str, metrics.Metrics]]:
-        """Each method's fakes against all of the real clips."""
-        scores, by_method = self.scores, {}
-        numbers, is_real = _numbered(scores.methods), scores.video_labels == REAL
-        fakes = {
-            method: number for method, number, real in zip(scores.methods, numbers, is_real, strict=True) if not real
-        }
-        for method, number in sorted(fakes.items()):
-            kept = is_real | (numbers == number)
-            by_method[method] = {
-                level: metrics.measure(labels[kept[videos]], values[kept[videos]])
-                for level, (labels, values, videos) in self.levels.items()
-            }
-        return by_method
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,17 +130,18 @@ class Run:
         return list(map(Result, files))
 
     @functools.cached_property
-    def config(self) -> dict[str, Any]:
-        return storage.read_json(self.folder.config).get("config", {}) if self.folder.config.exists() else {}
+    def record(self) -> Record | None:
+        with contextlib.suppress(UserError):  # Another tool's folder may have a config.json too.
+            return self.folder.record()
+        return None
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
-        """Those that shaped its model or its scores, flat. Empty if another tool made the scores."""
-        with contextlib.suppress(UserError):  # Another tool's folder may have a config.json too.
-            if record := self.folder.record():
-                settings = configs.flatten(configs.defaults().to_dict()) | record.settings
-                return identity(settings) | {key: settings[key] for key in TRAINING_LENGTH}
-        return {}
+        """Those that shaped its model, flat. Empty if another tool made the scores."""
+        if not self.record:
+            return {}
+        settings = configs.flatten(configs.defaults().to_dict()) | self.record.settings
+        return identity(settings) | {key: settings[key] for key in TRAINING_LENGTH}
 
     @functools.cached_property
     def history(self) -> History:

@@ -4,15 +4,18 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from relafjax.data import overlap
 from relafjax.data.datasets import Dataset
 from relafjax.data.names import DatasetName
+from relafjax.evaluation import features
 from relafjax.evaluation.metrics import LEVELS, NAMES, TITLES
 from relafjax.evaluation.mistakes import worst_mistakes
-from relafjax.evaluation.report import write_report
+from relafjax.evaluation.report import Report
 from relafjax.evaluation.results import Run
 from relafjax.evaluation.scores import Scores
-from relafjax.evaluation.scoring import score_records
+from relafjax.evaluation.scoring import describe_records
 from relafjax.inference.forward import Forward, Weights
 from relafjax.records.reading import Records
 from relafjax.runs.folder import ResultFiles, RunFolder
@@ -32,11 +35,11 @@ def score_test_set(
     model_id: str,
     model_caveats: Sequence[str],
 ) -> None:
-    """Does nothing if this model has already been scored on these records."""
+    """Does nothing if this model has already been scored on these records. A `forward` with features saves them."""
     origin = origin_of(model_id, records)
-    if _is_scored(folder, dataset.name, origin):
+    if _is_scored(folder, dataset.name, origin, forward.features):
         return
-    scores = score_records(forward, weights, records, records.rows(), f"Testing on {dataset.name}")
+    scores, described = describe_records(forward, weights, records, records.rows(), f"Testing on {dataset.name}")
     caveats = list(model_caveats)
     if shortfall := dataset.builder.shortfall("test"):
         caveats.append(f"tested on {shortfall}")
@@ -56,7 +59,7 @@ def score_test_set(
         "shares_videos_with": sorted(relatives),
         "subset": dataset.is_subset("test"),
     }
-    _write(folder.result(dataset.name), scores, records, details)
+    _write(folder.result(dataset.name), scores, described, records, details)
 
 
 def origin_of(model_id: str, records: Records) -> str:
@@ -65,17 +68,24 @@ def origin_of(model_id: str, records: Records) -> str:
 
 
 @hosts.leader_only
-def _is_scored(folder: RunFolder, dataset: str, origin: str) -> bool:
+def _is_scored(folder: RunFolder, dataset: str, origin: str, with_features: bool) -> bool:
     """Also under another name, if the dataset has only moved."""
     name = DatasetName.parse(dataset).anywhere()
     twins = (result for result in Run(folder).results if result.details.get("origin") == origin)
-    return any(DatasetName.parse(result.dataset).anywhere() == name for result in twins)
+    complete = (result for result in twins if not with_features or result.files.features.exists())
+    return any(DatasetName.parse(result.dataset).anywhere() == name for result in complete)
 
 
 @hosts.leader_only
-def _write(files: ResultFiles, scores: Scores, records: Records, details: dict[str, Any]) -> None:
+def _write(
+    files: ResultFiles, scores: Scores, described: np.ndarray | None, records: Records, details: dict[str, Any]
+) -> None:
     """The scores go last, so that a kill leaves no half result."""
     files.scores.unlink(missing_ok=True)
+    files.features.unlink(missing_ok=True)
+    if described is not None:
+        features.save(files.features, described)
+        details = {**details, "tsne": features.embed(scores, described)}
     records.write_coverage(files.coverage)
     storage.write_json(files.details, {**details, "mistakes": worst_mistakes(scores, records)})
     scores.write(files.scores)
@@ -86,7 +96,7 @@ def publish(folder: RunFolder) -> dict[str, Any]:
     """Writes `metrics.json` and `report.html` from the folder's score files, and returns the metrics."""
     run = Run(folder)
     summaries = run.write_metrics()
-    write_report([run], folder.report)
+    Report([run]).write(folder.report)
     rows = [["Test set", "Level", *TITLES.values(), "Count"]]
     for dataset, summary in summaries.items():
         for level in LEVELS:

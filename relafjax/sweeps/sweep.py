@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from relafjax import config as configs
 from relafjax.errors import UserError
-from relafjax.evaluation.report import write_report
+from relafjax.evaluation.report import Report
 from relafjax.evaluation.results import Result, Run
 from relafjax.runs import settings
 from relafjax.runs.folder import RunFolder, file_stem
@@ -74,7 +74,7 @@ class Sweep:
         text = formats.write(self._stem, self._table, found)
         done = list({folder: runs[folder] for folder, _ in finished}.values())
         if done:
-            write_report(done, f"{self._stem}.html")
+            Report(done).write(f"{self._stem}.html")
         return f"{text}\nWritten to {self._stem}.{{md,csv,tex{',html' * bool(done)}}}"
 
     def _build_table(self, overrides: Mapping[str, Any]) -> Table:

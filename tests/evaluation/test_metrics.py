@@ -8,7 +8,7 @@ from sklearn import metrics as sk
 
 from relafjax.errors import UserError
 from relafjax.evaluation import intervals
-from relafjax.evaluation.metrics import NAMES, measure
+from relafjax.evaluation.metrics import NAMES, Counts, measure
 from relafjax.evaluation.scores import Scores, video_means
 from relafjax.evaluation.thresholds import balanced
 
@@ -38,6 +38,13 @@ def test_metrics_equal_scikit_learns(rows):
         },
         abs=1e-9,
     )
+
+
+@given(tied)
+def test_merging_the_real_scores_between_two_fakes_changes_no_metric(rows):
+    labels, scores = columns(rows)
+    merged = Counts.against(np.sort(scores[labels == 0]), scores[labels == 1])
+    assert merged.measure() == pytest.approx(measure(labels, scores))
 
 
 def test_a_true_positive_rate_may_use_all_of_its_false_positives():
