@@ -58,7 +58,7 @@ class Chart(NamedTuple):
                 names = [key.name for key in self.keys]
                 handles = [handle for handle in axes.get_children() if handle.get_gid() == "key"]
                 columns = 1 if max(map(len, names)) > SHORT_NAME else 2
-                place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.18), "markerscale": 1.5}
+                place: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.18), "markerscale": 1.5}
                 axes.legend(handles, names, ncols=columns, **place)
             metadata = {"Creator": CREATOR, **UNDATED[kind]}
             figure.savefig(buffer, format=kind, metadata=metadata, bbox_inches="tight" if whole else None)

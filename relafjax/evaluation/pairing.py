@@ -26,7 +26,7 @@ class Pairing:
                         f"{video} has one label in {labels[video][1].files.scores}, and the other in "
                         f"{result.files.scores}. Label 1 is fake."
                     )
-        groups = max((result.groups for result in results), key=len)
+        groups = max(results, key=lambda result: len(result.coverage)).groups
         names = sorted(self.common)
         sources, numbers = np.unique([groups.get(video, video) for video in names], return_inverse=True)
         self.sources, self._source_of = len(sources), dict(zip(names, numbers.tolist(), strict=True))

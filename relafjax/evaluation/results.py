@@ -6,12 +6,15 @@ import dataclasses
 import functools
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from etils import epath
 
 from relafjax import config as configs
+from relafjax.data.clips import Clip
+from relafjax.data.grouping import join_fakes_to_sources
 from relafjax.errors import UserError
 from relafjax.evaluation import metrics
 from relafjax.evaluation.intervals import bootstrap
@@ -51,8 +54,21 @@ class Result:
 
     @functools.cached_property
     def groups(self) -> dict[str, str]:
-        """Each clip's source video. A score file from another tool does not come with them."""
-        return {row["video"]: row["group"] for row in self.coverage}
+        """Each clip's source video. For another tool's score file, they are read from the clips' names."""
+        if self.coverage:
+            return {row["video"]: row["group"] for row in self.coverage}
+        scores = self.scores
+        clips = join_fakes_to_sources(
+            Clip(Path(), label, video=video.removeprefix(f"{method}/"))
+            for video, method, label in zip(scores.videos, scores.methods, scores.video_labels.tolist(), strict=True)
+        )
+        # `real/7` and `fake/7` alone may only be counted alike.
+        twins = {clip.group for clip in clips} - {c.group for c in clips if c.video != c.group}
+        sizes = collections.Counter(clip.group for clip in clips)
+        return {
+            video: video if clip.group in twins and sizes[clip.group] <= 2 else clip.group
+            for video, clip in zip(scores.videos, clips, strict=True)
+        }
 
     @functools.cached_property
     def levels(self) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -118,7 +118,8 @@ def cross_manipulation(recipes: Recipes) -> list[HeatMap]:
     return [
         HeatMap(
             f"{name} on {dataset}",
-            *(sorted(set(names)) for names in zip(*cells, strict=True)),
+            sorted({row for row, _ in cells}),
+            sorted({column for _, column in cells}),
             {cell: statistics.mean(aucs) for cell, aucs in cells.items()},
         )
         for (name, dataset, _), cells in maps.items()

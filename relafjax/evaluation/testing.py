@@ -87,7 +87,9 @@ def _write(
         features.save(files.features, described)
         details = {**details, "tsne": features.embed(scores, described)}
     records.write_coverage(files.coverage)
-    storage.write_json(files.details, {**details, "mistakes": worst_mistakes(scores, records)})
+    if not DatasetName.parse(details["dataset"]).level:  # The report shows none of a perturbed set's crops.
+        details = {**details, "mistakes": worst_mistakes(scores, records)}
+    storage.write_json(files.details, details)
     scores.write(files.scores)
 
 

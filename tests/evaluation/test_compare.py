@@ -121,3 +121,11 @@ def test_few_sources_give_no_p_value_and_no_file_is_lost(trained, tmp_path, caps
     assert "at least 10 source videos" in capsys.readouterr().out
     assert main(["compare", str(trained), "--against", str(copy), f"--output={copy}/metrics.json"]) == 2
     assert read_json(copy / "metrics.json") == read_json(trained / "metrics.json")
+
+
+def test_another_tools_fakes_join_the_real_clips_that_they_are_named_after(tmp_path, capsys):
+    names = [("original", 0, "{:03}"), ("Deepfakes", 1, "{:03}_870"), ("FaceSwap", 1, "{:03}_870")]
+    rows = (f"{method}/{name.format(n)},0,{method},{label},0.5" for n in range(12) for method, label, name in names)
+    (tmp_path / "set.csv").write_text("\n".join(["video,frame,method,label,score", *rows]))
+    compare(tmp_path, [str(tmp_path)], [str(tmp_path)])
+    assert "36 clips from 12 source videos" in capsys.readouterr().out

@@ -80,7 +80,11 @@ def test_one_job_at_a_time_with_seeds_and_nothing_done_twice(tmp_path, monkeypat
 
 
 def test_a_missing_dataset_leaves_its_cell_empty(tmp_path, capsys):
-    cells = sweep("cross_dataset", tmp_path, settings={**TINY, "sources.dfdc": tmp_path / "gone"})
+    cells = sweep(
+        "cross_dataset",
+        tmp_path,
+        settings={**TINY, "sources.dfdc": tmp_path / "gone", "data.records": tmp_path / "records"},
+    )
     assert [column for (_, column), cell in cells.items() if not cell["ours"]] == ["DFDC"]
     assert "Left out: dfdc" in capsys.readouterr().err
 
