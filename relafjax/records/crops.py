@@ -46,7 +46,7 @@ class StoredCrops(Crops):
         records = self._shards.read(places)[::-1]
         return [self._decode(records.pop(), shard) for shard, _ in places]
 
-    def _decode(self, record: bytes, shard: int) -> Example:
+    def _decode(self, record: memoryview, shard: int) -> Example:
         """Not by TFDS, whose decoder keeps other threads waiting for longer. A PNG has checksums of its own."""
         try:
             fields = tf_example_pb2.Example.FromString(record).features.feature

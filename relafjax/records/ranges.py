@@ -44,7 +44,7 @@ class Shards:
         self._starts: dict[int, np.ndarray] = {}  # of each shard's records, and then of its footer
         self._lock = threading.Lock()
 
-    def read(self, places: Sequence[Sequence[int]]) -> list[bytes]:
+    def read(self, places: Sequence[Sequence[int]]) -> list[memoryview]:
         """The record at each (shard, position)."""
         with self._lock:
             self._read_footers(list({shard for shard, _ in places} - self._starts.keys()))
@@ -70,7 +70,7 @@ class Shards:
                 raise self._files[shard].damaged()
             yield offsets
 
-    def _chunks(self, spans: list[Span]) -> list[bytes]:
+    def _chunks(self, spans: list[Span]) -> list[memoryview]:
         """The records of the chunk that starts each span."""
         reads = []
         for shard, start, stop in spans:
@@ -81,7 +81,7 @@ class Shards:
         return [_records(read, start, self._files[shard]) for read, (shard, start, _) in zip(reads, spans, strict=True)]
 
 
-def _records(read: ts.Future, start: int, file: ShardFile) -> bytes:
+def _records(read: ts.Future, start: int, file: ShardFile) -> memoryview:
     try:
         result = read.result()
     except ValueError as error:
@@ -93,7 +93,7 @@ def _records(read: ts.Future, start: int, file: ShardFile) -> bytes:
     size, records = CHUNK_HEADER.unpack_from(chunk.ljust(CHUNK_HEADER.size))
     if not records < size <= len(chunk) - CHUNK_HEADER.size:
         raise file.damaged()
-    return chunk[CHUNK_HEADER.size + size - records : CHUNK_HEADER.size + size]
+    return memoryview(chunk)[CHUNK_HEADER.size + size - records : CHUNK_HEADER.size + size]
 
 
 def _address(path: str) -> tuple[ts.KvStore, bytes]:
