@@ -56,7 +56,9 @@ def parser() -> argparse.ArgumentParser:
 
     sub = verb("predict", "score photos and videos", "model")
     sub.add_argument("paths", nargs="+", metavar="PATH", help="files, and folders to search")
-    sub.add_argument("--output", type=Path, metavar="FILE", help="also write a .csv or .json file")
+    sub.add_argument("--output", type=Path, metavar="FILE", help="also write a .csv, .json or .jsonl file")
+    sub.add_argument("--review", type=Path, metavar="HTML", help="also write a page that shows who and when")
+    sub.add_argument("--threshold", type=float, help="the score from which a file is fake (default: the model's)")
     sub.add_argument(
         "--frames", type=int, default=SCORED_FRAMES, help="frames to sample from each video (default: %(default)s)"
     )
@@ -64,6 +66,12 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--precision", default="auto", help="auto (the default), float32 or bfloat16")
     sub.add_argument("--kernels", default="auto", help="auto (the default), or portable to use no GPU kernel of ours")
     sub.add_argument("--heatmaps", type=Path, metavar="DIR", help="write Grad-CAM overlays and score timelines")
+
+    summary = "write a model whose threshold has a measured false-positive rate"
+    sub = verb("calibrate", summary, "model", "dataset", "source", overrides=True)
+    sub.add_argument("--fpr", type=float, default=0.01, help="the share of real files to flag (default: %(default)s)")
+    sub.add_argument("--split", choices=("val", "test"), help="default: val, or all files if there are no splits")
+    sub.add_argument("--output", required=True, metavar="DIR", help=_POSITIONALS["out"])
 
     verb("models", "list the published detectors")
 

@@ -2,49 +2,160 @@
 
 import argparse
 import collections
+import contextlib
+import importlib.metadata
 import logging
+import signal
 import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
-from relafjax.inference import outputs
-from relafjax.inference.detector import Detector, list_files
+from relafjax.inference import inputs, outputs, review
+from relafjax.inference.detector import Detector
+from relafjax.inference.journal import Entry, Journal, open_journal
+from relafjax.inference.predictions import Prediction
+from relafjax.media.extract import Extraction
 from relafjax.media.settings import sampling_to_score
 from relafjax.runs.saved import SavedModel
-from relafjax.system import runtime
+from relafjax.system import runtime, tables
 from relafjax.system.progress import progress_bar, say
+
+OUTCOMES = {
+    "fake": "fake",
+    "real": "real",
+    "ok": "with no verdict",
+    "no_face": "with no face",
+    "unreadable": "unreadable",
+}
+
+Draw = Callable[[Prediction, Extraction], None]
 
 log = logging.getLogger(__name__)
 
 
+class Table:
+    """Prints each file's row, and counts."""
+
+    def __init__(self, total: int, passed_over: collections.Counter[str]) -> None:
+        self.files: list[Path] = []
+        self.outcomes: collections.Counter[str] = collections.Counter()
+        self._total, self._passed_over = total, passed_over
+
+    def add(self, file: Path, entry: Entry) -> None:
+        if not self.files:
+            say(outputs.TABLE_HEADER, sys.stdout)
+        say(outputs.table_row(entry["result"]), sys.stdout)
+        self.outcomes[entry["result"]["verdict"] or entry["result"]["status"]] += 1
+        self.files.append(file)
+
+    def summary(self) -> str:
+        counts = [f"{self.outcomes[key]:,} {words}" for key, words in OUTCOMES.items() if self.outcomes[key]]
+        counts += [f"{self._total - len(self.files):,} not reached before a stop"] * (len(self.files) < self._total)
+        text = f"{self._total:,} file{'s' * (self._total != 1)}: {', '.join(counts)}."
+        if others := self._passed_over:
+            kinds = [f"{kind}: {count:,}" for kind, count in others.most_common(8)] + ["others"] * (len(others) > 8)
+            text += f" Passed over in folders: {others.total():,} ({', '.join(kinds)})."
+        return text
+
+
 def run(args: argparse.Namespace) -> int:
-    """Prints and writes each file's result as it comes. The exit status says whether every file could be read."""
+    """The exit status says whether every file could be read."""
     runtime.tune_for_cpu()
-    output, heatmaps = args.output, args.heatmaps
-    if output:
-        outputs.check_path(output, args.overwrite)
-    sampling_to_score(args.frames)  # A wrong number is refused before the model is loaded.
-    files = list_files(args.paths)
-    if heatmaps:  # Pictures from an earlier call are not inputs.
+    files, passed_over = _check_and_list(args)
+    detector, draw, settings = _open(args)
+    table, about = Table(len(files), passed_over), detector.describe(args.frames, args.threshold)
+
+    def score(files: list[Path]) -> Iterator[tuple[Path, Entry]]:
+        results = detector.stream(files, args.frames, args.threshold, previews=bool(args.review))
+        with progress_bar("Scoring", len(files), "file", leave=False) as bar:
+            for file, (result, found) in zip(files, results, strict=True):
+                draw(result, found)
+                pictures = {"pictures": review.pictures(result, found)} if args.review else {}
+                yield file, {"result": result.to_json(), **pictures}
+                bar.update()
+
+    with detector, _terminating_cleanly():
+        if not (args.output or args.review):
+            for scored in score(files):
+                table.add(*scored)
+        else:
+            afresh = args.overwrite or bool(args.output and not args.output.exists())
+            with open_journal(args.output or args.review, settings, afresh) as journal:
+                try:
+                    _carry_on(journal, files, score, table, args.output, bool(args.review))
+                finally:
+                    if args.review and table.files:
+                        threshold = detector.threshold_for(args.threshold).score
+                        review.write(args.review, table.files, journal.read, [table.summary(), *about], threshold)
+    print(*map(tables.printable, [table.summary(), *about]), sep="\n")
+    return 1 if table.outcomes["unreadable"] else 0
+
+
+def _check_and_list(args: argparse.Namespace) -> tuple[list[Path], collections.Counter[str]]:
+    """A wrong call is refused before the model is loaded."""
+    if args.output:
+        outputs.check_path(args.output, args.overwrite)
+    if args.review:
+        review.check_path(args.review, args.overwrite)
+    sampling_to_score(args.frames)
+    passed_over: collections.Counter[str] = collections.Counter()
+    files = [file for file in inputs.listed(args.paths, passed_over) if isinstance(file, Path)]
+    if args.heatmaps:  # Pictures from an earlier call are not inputs.
         files = [file for file in files if not file.name.endswith((".heatmap.png", ".timeline.png"))]
-    detector = Detector(SavedModel.load(args.model, args.model_class), args.detector, args.precision, args.kernels)
+    return files, passed_over
+
+
+def _open(args: argparse.Namespace) -> tuple[Detector, Draw, dict[str, Any]]:
+    """Also all that shapes a file's result. The weights as they were stored do not outlive this call."""
+    saved = SavedModel.load(args.model, args.model_class)
+    detector = Detector(saved, args.detector, args.precision, args.kernels)
+    threshold = detector.threshold_for(args.threshold)
     if detector.kernels.card:
         log.info("Scoring on the %s, with %s", detector.kernels.card, detector.kernels)
-    results = detector.stream(files, args.frames)
-    if heatmaps:
-        from relafjax.inference.heatmaps import Heatmaps  # Matplotlib is slow to import.
+    settings = {
+        "model": [saved.card.checksum, saved.card.settings, detector.caveats],
+        "threshold": [threshold, args.threshold],
+        "face detector": detector.faces.detector,
+        "heat maps": str(args.heatmaps),
+        "version of relafjax": importlib.metadata.version("relafjax"),
+    } | {name: getattr(args, name) for name in ("frames", "precision", "kernels")}
+    if not args.heatmaps:
+        return detector, lambda *_: None, settings
+    from relafjax.inference.heatmaps import Heatmaps  # Matplotlib is slow to import.
 
-        pictures = Heatmaps(detector, heatmaps)
+    return detector, Heatmaps(detector, saved.variables, threshold.score, args.heatmaps).write, settings
 
-    statuses: collections.Counter[str] = collections.Counter()
-    with outputs.open_output(output) as write, progress_bar("Scoring", len(files), "file", leave=False) as bar:
-        say(outputs.TABLE_HEADER, sys.stdout)
-        for prediction, crops in results:
-            write(prediction)
-            say(outputs.table_row(prediction), sys.stdout)
-            if heatmaps:
-                pictures.write(prediction, crops)
-            statuses[prediction.status] += 1
-            bar.update()
-    print(outputs.describe(detector.threshold))
-    if args.detector and args.detector != detector.stored_face_detector:
-        log.info("That rate was measured with %s, not %s.", detector.stored_face_detector, args.detector)
-    return 1 if statuses["unreadable"] else 0
+
+def _carry_on(
+    journal: Journal,
+    files: list[Path],
+    score: Callable[[list[Path]], Iterator[tuple[Path, Entry]]],
+    table: Table,
+    output: Path | None,
+    pictures: bool,
+) -> None:
+    done, left = journal.sort(files, pictures)
+    if done:
+        log.info("Carrying on: %s of %s files are scored already", f"{len(done):,}", f"{len(files):,}")
+    for file in done:
+        table.add(file, journal.read(file))
+    with outputs.opened(output, (journal.read(file)["result"] for file in done)) as append:
+        for file, entry in score(left):
+            journal.add(file, entry)
+            append(entry["result"])
+            table.add(file, entry)
+    if output and table.files != files:
+        outputs.write(output, (journal.read(file)["result"] for file in files))
+    journal.finish()
+
+
+@contextlib.contextmanager
+def _terminating_cleanly() -> Iterator[None]:
+    """SIGTERM then comes between writes, not within one."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        yield

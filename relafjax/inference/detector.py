@@ -4,77 +4,49 @@ import collections
 import dataclasses
 import functools
 import itertools
-import os
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 
 from relafjax import config as configs
+from relafjax.data import digests
 from relafjax.errors import UserError
-from relafjax.inference.aggregation import video_means
+from relafjax.inference import inputs, predictions
 from relafjax.inference.forward import Forward
+from relafjax.inference.inputs import Input
+from relafjax.inference.predictions import Prediction
 from relafjax.media import extract
 from relafjax.media.crop import resize
-from relafjax.media.decode import Unreadable
+from relafjax.media.footage import Unreadable
 from relafjax.media.settings import SCORED_FRAMES, FaceSettings, Sampling, sampling_to_score
 from relafjax.media.suffixes import find_media
 from relafjax.media.workers import Workers
 from relafjax.ops import choice
 from relafjax.runs.saved import SavedModel
-from relafjax.system import runtime
+from relafjax.runs.threshold import Threshold
+from relafjax.system import downloads, runtime
 from relafjax.system.mesh import Devices
 
 BATCH = 32  # crops, on an accelerator
 MOST_WAITING = 64  # files whose results are held back for a batch to fill
-
-PathLike = str | os.PathLike[str]
-Found = extract.Extraction | Unreadable
+DRAWINGS_ONLY = "it has seen only the demo's drawings, so its scores say nothing about other faces"
 
 
-@dataclasses.dataclass(frozen=True)
-class ScoredFace:
-    frame: int
-    seconds: float | None  # None for a still
-    box: tuple[int, ...]  # left, top, right, bottom
-    score: float
+class Read(NamedTuple):
+    """An input, decoded and cropped."""
 
-
-@dataclasses.dataclass(frozen=True)
-class Prediction:
-    """One file's result.
-
-    Attributes:
-        status: `ok`, `no_face` or `unreadable`. Only `ok` has a score and a verdict.
-        score: The probability of fake: the mean over frames of each frame's highest score.
-        verdict: `real` or `fake`.
-        faces: The most found in any sampled frame.
-        note: Why the file is unreadable, or a defect that did not stop it from being read.
-    """
-
-    path: str
-    status: str
-    score: float | None = None
-    verdict: str | None = None
-    faces: int = 0
-    note: str = ""
-    scored: tuple[ScoredFace, ...] = dataclasses.field(default=(), repr=False)
-
-
-def list_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
-    """Each file as given, and the media in each folder."""
-    files = []
-    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        found = list(find_media(path)) if path.is_dir() else [path]
-        if not found:
-            raise UserError(f"There are no images or videos in {path}.")
-        files += found
-    return files
+    name: str
+    found: extract.Extraction
+    is_readable: bool = True
+    is_demo: bool = False
 
 
 class Detector:
-    """A trained model, with the face settings and the threshold that were stored with it."""
+    """A trained model, with the face settings and the threshold that were stored with it. Any thread may use it."""
 
     def __init__(self, saved: SavedModel, face_detector: str | None, precision: str, kernels: str) -> None:
         runtime.cache_compiled_code()
@@ -82,14 +54,27 @@ class Detector:
         self.faces = FaceSettings(
             face_detector or config.data.faces.detector, config.data.faces.crop, config.model.size
         )
-        self.stored_face_detector: str = config.data.faces.detector
+        self._stored_face_detector: str = config.data.faces.detector
         self.threshold = saved.card.threshold
-        self.model, self.variables = saved.build(precision), saved.variables
+        is_demo = all(dataset["benchmark"] == "demo" for dataset in saved.seen.datasets or [{"benchmark": ""}])
+        self.caveats: tuple[str, ...] = (*[DRAWINGS_ONLY] * is_demo, *saved.card.training.get("caveats", ()))
+        self._demo_files = None
+        if is_demo and saved.card.training.get("calibrated_on", "demo") == "demo":
+            self._demo_files = saved.seen.including({}, find_media(downloads.cache_dir() / "demo"))
+
+        self.model = saved.build(precision)
         self.kernels = choice.choose(kernels, runtime.compute_dtype(precision).name)
         form = self.kernels.for_scoring(precision)
         self._forward = Forward(self.model, self.faces.size, form, Devices(devices=jax.local_devices()[:1]), BATCH)
         self._weights = self._forward.place(saved.variables)
         self._workers = Workers()
+        self.close = weakref.finalize(self, self._workers.close)  # also when it is dropped, or Python exits
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def score_faces(self, crops: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
         """The probability of fake for each of these uint8 RGB crops, [N, H, W, 3]. Any size is resized."""
@@ -97,59 +82,78 @@ class Detector:
         for crop in crops:
             if crop.dtype != np.uint8 or crop.ndim != 3 or crop.shape[-1] != 3 or not crop.size:
                 raise UserError(f"Faces must be uint8 RGB, [N, H, W, 3]. One is {crop.dtype} of shape {crop.shape}.")
-        return self._forward.score_crops(
-            self._weights, [resize(crop, self.faces.size, self.faces.crop) for crop in crops]
-        )
+        resized = [resize(crop, self.faces.size, self.faces.crop) for crop in crops]
+        return self._forward.score_crops(self._weights, resized)
 
-    def predict(self, paths: PathLike | Iterable[PathLike], frames: int = SCORED_FRAMES) -> list[Prediction]:
-        """One result for each file, and for each image or video in each folder."""
-        return [prediction for prediction, _ in self.stream(list_files(paths), frames)]
+    def predict(
+        self, paths: Input | Iterable[Input], frames: int = SCORED_FRAMES, threshold: float | None = None
+    ) -> list[Prediction]:
+        """One result for each file, bytes, file object, array or Pillow image, and for the media in each folder."""
+        return [prediction for prediction, _ in self.stream(inputs.listed(paths), frames, threshold)]
 
     def stream(
-        self, files: Iterable[Path], frames: int = SCORED_FRAMES
-    ) -> Iterator[tuple[Prediction, list[np.ndarray]]]:
+        self, items: Iterable[Input], frames: int, threshold: float | None = None, previews: bool = False
+    ) -> Iterator[tuple[Prediction, extract.Extraction]]:
         """Results in order as they finish, each with the crops of its `scored`. Later files are decoded meanwhile."""
         self.faces.fetch_models()
-        read = functools.partial(self._read, sampling_to_score(frames))
-        return self._in_full_batches(self._workers.map(read, files))
+        in_use, read = self.threshold_for(threshold), functools.partial(self._read, sampling_to_score(frames), previews)
+        for (name, found, is_readable, is_demo), scores in self._in_full_batches(self._workers.map(read, items)):
+            can_judge = self._demo_files is None or is_demo or threshold is not None
+            withheld = "" if can_judge else "no verdict from a model of the demo's drawings"
+            result = predictions.of_faces(name, found, scores, in_use, withheld)
+            status = result.status if is_readable else "unreadable"
+            yield dataclasses.replace(result, status=status, caveats=self.caveats), found
 
-    def _in_full_batches(self, results: Iterable[tuple[Path, Found]]) -> Iterator[tuple[Prediction, list[np.ndarray]]]:
+    def threshold_for(self, score: float | None) -> Threshold:
+        if score is not None and not 0 <= score <= 1:
+            raise UserError(f"A threshold is a score from 0 to 1, not {score}.")
+        return self.threshold if score is None else Threshold(score, spread=self.threshold.spread)
+
+    def describe(self, frames: int = SCORED_FRAMES, threshold: float | None = None) -> list[str]:
+        """What a reader of the results should know, in sentences."""
+        if threshold is not None:
+            lines = [f"A score of {threshold:.6g} or more is called fake, as you asked. No error rate is known for it."]
+        elif self._demo_files is not None:
+            lines = [f"Only the demo's own clips get a verdict: fake from a score of {self.threshold.score:.6g}."]
+        else:
+            lines = [str(self.threshold)]
+            if self.threshold.is_measured and (frames, self.faces.detector) != (
+                SCORED_FRAMES,
+                self._stored_face_detector,
+            ):
+                lines.append(
+                    f"Those rates were measured with {SCORED_FRAMES} frames and {self._stored_face_detector}, not with "
+                    f"{frames} and {self.faces.detector}."
+                )
+        return lines + [f"About this model: {'; '.join(c.rstrip('.') for c in self.caveats)}."] * bool(self.caveats)
+
+    def _in_full_batches(self, results: Iterable[Read]) -> Iterator[tuple[Read, list[float]]]:
         """A file waits for the faces of later ones to fill its last batch.
 
         Every batch has the same shape, and no op mixes its rows, so no score depends on what else is in it.
         """
         size = self._forward.batch.shape[0]
-        waiting: collections.deque[tuple[Path, Found, list[np.ndarray]]] = collections.deque()
+        waiting: collections.deque[Read] = collections.deque()
         unscored: list[np.ndarray] = []
         scores: list[float] = []
-        for result in itertools.chain(results, [None]):
-            if result:
-                path, found = result
-                waiting.append(
-                    (path, found, [] if isinstance(found, Unreadable) else [crop.rgb for crop in found.crops])
-                )
-                unscored += waiting[-1][2]
-            count = len(unscored) // size * size if result and len(waiting) < MOST_WAITING else len(unscored)
-            scores += self.score_faces(unscored[:count]).tolist()
+        for read in itertools.chain(results, [None]):
+            if read:
+                waiting.append(read)
+                unscored += [crop.rgb for crop in read.found.crops]
+            count = len(unscored) // size * size if read and len(waiting) < MOST_WAITING else len(unscored)
+            scores += self._forward.score_crops(self._weights, unscored[:count]).tolist()
             del unscored[:count]
-            while waiting and len(waiting[0][2]) <= len(scores):
-                path, found, crops = waiting.popleft()
-                yield self._judge(path, found, scores[: len(crops)]), crops
-                del scores[: len(crops)]
+            while waiting and (count := len(waiting[0].found.crops)) <= len(scores):
+                yield waiting.popleft(), scores[:count]
+                del scores[:count]
 
-    def _read(self, sampling: Sampling, path: Path) -> tuple[Path, Found]:
+    def _read(self, sampling: Sampling, previews: bool, item: Input) -> Read:
+        name, demo = inputs.name_of(item), self._demo_files
         try:
-            return path, self._workers.call(extract.from_file, path.absolute(), sampling, self.faces)
+            with inputs.for_worker(item) as media:
+                found = self._workers.call(extract.to_score, media, sampling, self.faces, previews)
+                return Read(
+                    name, found, is_demo=bool(demo and isinstance(media, Path) and digests.of_file(media) in demo.files)
+                )
         except Unreadable as error:
-            return path, error
-
-    def _judge(self, path: Path, found: Found, scores: list[float]) -> Prediction:
-        if isinstance(found, Unreadable):
-            return Prediction(str(path), "unreadable", note=str(found))
-        if not found.crops:
-            return Prediction(str(path), "no_face", note=found.note)
-        frames = np.array([crop.frame for crop in found.crops])
-        score = float(video_means(np.zeros_like(frames), frames, np.array(scores))[0])
-        verdict = "fake" if score >= self.threshold.score else "real"
-        scored = tuple(ScoredFace(*crop[:3], value) for crop, value in zip(found.crops, scores, strict=True))
-        return Prediction(str(path), "ok", score, verdict, found.most_faces, found.note, scored)
+            return Read(name, extract.Extraction([], 0, 0, str(error)), is_readable=False)

@@ -11,8 +11,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
-from relafjax.inference.detector import Detector, Prediction
+from relafjax.inference.detector import Detector
 from relafjax.inference.grad_cam import grad_cam
+from relafjax.inference.predictions import Prediction
+from relafjax.media.extract import Extraction
+from relafjax.models.contract import Variables
 from relafjax.system import storage
 
 FACES = 6  # the highest-scoring of each file
@@ -20,20 +23,18 @@ TILE, CAPTION = 224, 18
 
 
 class Heatmaps:
-    def __init__(self, detector: Detector, folder: Path) -> None:
-        self._detector, self._folder = detector, folder
-        self._heat = functools.partial(
-            jax.jit(functools.partial(grad_cam, detector.model)), jax.device_put(detector.variables)
-        )
+    def __init__(self, detector: Detector, variables: Variables, threshold: float, folder: Path) -> None:
+        self._detector, self._threshold, self._folder = detector, threshold, folder
+        self._heat = functools.partial(jax.jit(functools.partial(grad_cam, detector.model)), jax.device_put(variables))
         folder.mkdir(parents=True, exist_ok=True)
 
-    def write(self, prediction: Prediction, crops: Sequence[np.ndarray]) -> None:
+    def write(self, prediction: Prediction, found: Extraction) -> None:
         if prediction.status != "ok":
             return
         # The digest keeps apart files of one name in different folders.
         path = Path(prediction.path)
         stem = re.sub(r"[^\w-]", "_", path.stem)[:50] + "-" + storage.digest(str(path.absolute()))[:6]
-        self._overlays(prediction, crops).save(self._folder / f"{stem}.heatmap.png")
+        self._overlays(prediction, [crop.rgb for crop in found.crops]).save(self._folder / f"{stem}.heatmap.png")
         if prediction.scored[0].seconds is not None:
             self._timeline(prediction).savefig(self._folder / f"{stem}.timeline.png")
 
@@ -54,12 +55,11 @@ class Heatmaps:
         return sheet
 
     def _timeline(self, prediction: Prediction) -> Figure:
-        highest: dict[float, float] = {}
-        for face in prediction.scored:
-            highest[face.seconds or 0] = max(face.score, highest.get(face.seconds or 0, 0))
         figure = Figure(figsize=(8, 2.8), layout="constrained")
         axes = figure.add_subplot(xlabel="Seconds", ylabel="Score", ylim=(-0.03, 1.03))
-        axes.plot(list(highest), list(highest.values()), "o-", markersize=4, label="highest face")
-        axes.axhline(self._detector.threshold.score, color="#d55e00", linestyle="--", label="threshold for the mean")
-        figure.legend(loc="outside upper right", ncols=2, frameon=False)
+        for person in sorted(prediction.people, key=lambda person: -person.score)[:FACES]:
+            times, scores = np.array([(face.seconds, face.score) for face in person.scored]).T
+            axes.plot(times, scores, "o-", markersize=4, label=f"person {person.id}")
+        axes.axhline(self._threshold, color="black", linestyle="--", label="threshold")
+        figure.legend(loc="outside upper right", ncols=FACES + 1, frameon=False, fontsize="small")
         return figure

@@ -1,70 +1,85 @@
-"""Where `predict`'s results go. Each row is written as soon as its file is done."""
+"""Where `predict`'s results go. Each row is written as soon as its file is done, and the file parses after each."""
 
 import contextlib
-import itertools
+import io
 import json
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from relafjax.errors import UserError
-from relafjax.inference.detector import Prediction
-from relafjax.runs.threshold import Threshold
 from relafjax.system import storage, tables
 
-COLUMNS = ("path", "status", "score", "verdict", "faces")
+COLUMNS = ("path", "status", "score", "verdict", "faces", "note")
+SUFFIXES = (".csv", ".json", ".jsonl")
 TABLE_ROW = "{:<10}  {:>6}  {:<7}  {:>5}  {}"
 TABLE_HEADER = TABLE_ROW.format("status", "score", "verdict", "faces", "path")
+OURS = re.compile(rb'path,status,score,verdict,faces(,note)?\r\n|\[\n\]\n|(\[\n  )?\{"path": .*"verdict": .*"faces": ')
 
-Writer = Callable[[Prediction], None]
-
-
-def table_row(result: Prediction) -> str:
-    score = "" if result.score is None else f"{result.score:.4f}"
-    path = tables.printable(result.path + (f"  ({result.note})" if result.note else ""))
-    return TABLE_ROW.format(result.status, score, result.verdict or "", result.faces, path)
+Result = Mapping[str, Any]  # a `Prediction`, as JSON
 
 
-def describe(threshold: Threshold) -> str:
-    return (
-        f"A score of {threshold.score:.4g} or more is called fake. On validation, that gave a false-positive rate of "
-        f"{threshold.false_positive_rate:.1%} ({threshold.real_videos:,} real videos) and caught "
-        f"{threshold.true_positive_rate:.1%} of {threshold.fake_videos:,} fakes. Other footage may fare worse."
-    )
+def table_row(result: Result) -> str:
+    score = "" if result["score"] is None else f"{result['score']:.4f}"
+    flagged = [f"person {p['id']} at {spans_text(p['spans'])}" for p in result["people"] if p["spans"]]
+    remarks = "; ".join(filter(None, [*flagged[:3], "and others" * (len(flagged) > 3), result["note"]]))
+    path = tables.printable(result["path"] + f"  ({remarks})" * bool(remarks))
+    return TABLE_ROW.format(result["status"], score, result["verdict"] or "", result["faces"], path)
+
+
+def spans_text(spans: Iterable[tuple[float, float]]) -> str:
+    return ", ".join(f"{clock(start)} to {clock(end)}" for start, end in spans)
+
+
+def clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(10 * seconds), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"
 
 
 def check_path(path: Path, overwrite: bool) -> None:
-    if path.suffix.lower() not in (".csv", ".json"):
-        raise UserError(f"--output must end in .csv or .json, and {path} does not.")
-    ours = re.compile(rb'%s\r\n|\[\n(\]\n|  \{"path": .*"verdict": .*"frames": )' % ",".join(COLUMNS).encode())
-    storage.check_replaceable(path, overwrite, ours.match)
+    if path.suffix.lower() not in SUFFIXES:
+        raise UserError(f"--output must end in .csv, .json or .jsonl, and {path} does not.")
+    storage.check_replaceable(path, overwrite, OURS.match)
+
+
+def write(path: Path, results: Iterable[Result]) -> None:
+    with storage.staged(path) as draft:
+        draft.write_bytes({".csv": _csv_row(COLUMNS), ".json": b"[\n]\n"}.get(path.suffix.lower(), b""))
+        with _appending(draft, path.suffix) as append:
+            for result in results:
+                append(result)
+
+
+def opened(path: Path | None, done: Iterable[Result]) -> contextlib.AbstractContextManager[Callable[[Result], None]]:
+    """Replaces the file by one with these results, and gives a function that adds another."""
+    if path is None:
+        return contextlib.nullcontext(lambda result: None)
+    write(path, done)
+    return _appending(path, path.suffix)
 
 
 @contextlib.contextmanager
-def open_output(path: Path | None) -> Iterator[Writer]:
-    if path is None:
-        yield lambda result: None
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", buffering=1, encoding="utf-8", errors="backslashreplace", newline="") as file:
-        if path.suffix.lower() == ".csv":
-            write_row = tables.row_writer(file)
-            write_row(COLUMNS)
-            yield lambda result: write_row(getattr(result, column) for column in COLUMNS)
-            return
-        marks = itertools.chain(" ", itertools.repeat(","))
-        file.write("[\n")
-        try:
-            yield lambda result: print(next(marks), json.dumps(_as_json(result)), file=file)
-        finally:
-            file.write("]\n")
+def _appending(path: Path, suffix: str) -> Iterator[Callable[[Result], None]]:
+    """A row goes out in one write, together with JSON's closing bracket."""
+    kind = suffix.lower()
+    ending = b"]\n" if kind == ".json" else b""
+
+    def append(result: Result) -> None:
+        place = file.seek(-len(ending), os.SEEK_END)
+        row = _csv_row(result[name] for name in COLUMNS) if kind == ".csv" else json.dumps(result).encode() + b"\n"
+        if ending:
+            row = (b", " if place > len(b"[\n") else b"  ") + row
+        if file.write(row + ending) < len(row + ending):
+            os.pwrite(file.fileno(), ending, place)
+            file.truncate(place + len(ending))
+            raise OSError(f"There is no room for more of {path}.")
+
+    with path.open("r+b", buffering=0) as file:
+        yield append
 
 
-def _as_json(result: Prediction) -> dict[str, Any]:
-    frames = []
-    for (frame, seconds), group in itertools.groupby(result.scored, lambda face: (face.frame, face.seconds)):
-        faces = list(group)
-        boxes, scores = [face.box for face in faces], [face.score for face in faces]
-        frames.append({"frame": frame, "time": seconds, "boxes": boxes, "scores": scores})
-    return {**{column: getattr(result, column) for column in (*COLUMNS, "note")}, "frames": frames}
+def _csv_row(cells: Iterable[Any]) -> bytes:
+    tables.row_writer(text := io.StringIO())(cells)
+    return text.getvalue().encode(errors="backslashreplace")

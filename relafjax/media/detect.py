@@ -13,6 +13,7 @@ from relafjax.system import downloads
 
 SMALL_SIDE = 640
 CLOSE_UP_SIDE = 160
+NEAR_SIDE = 176  # of the window around a known face, which is twice as wide as the face
 UPSAMPLED_SIDE = 4096  # no frame is enlarged beyond this
 LARGEST_SIDE = {"dlib": 8192, "yunet": 4096}  # YuNet finds smaller faces, and needs far more memory
 YUNET_CONFIDENCE = 0.7
@@ -21,6 +22,7 @@ YUNET_CONFIDENCE = 0.7
 class Face(NamedTuple):
     box: np.ndarray  # left, top, right, bottom: a square from the brows to the chin
     landmarks: np.ndarray | None = None  # [5, 2], YuNet only: the eyes, the nose tip, the mouth's corners
+    confidence: float = 0.0  # on the detector's own scale
 
     @property
     def side(self) -> float:
@@ -56,22 +58,26 @@ def views(shape: tuple[int, ...], detector: str) -> list[View]:
 def find_first(rgb: np.ndarray, detector: str, effort: int | None = None) -> tuple[list[Face], int]:
     """The faces in the first of `effort` views that has any, largest first, and how many views that took."""
     ladder = views(rgb.shape, detector)[:effort]
-    for tried, faces in enumerate(_search(rgb, detector, ladder), start=1):
+    for tried, faces in enumerate(find_in(rgb, detector, ladder), start=1):
         if faces:
             return faces, tried
     return [], len(ladder)
 
 
-def find_all(rgb: np.ndarray, detector: str) -> list[Face]:
-    """`find_first`'s faces, with the same boxes, and any others that show only at full size."""
-    faces, tried = find_first(rgb, detector)
-    remaining = [view for view in views(rgb.shape, detector)[tried:] if view.scale <= 1 and not view.border]
-    for found in _search(rgb, detector, remaining):
-        faces += [face for face in found if all(face.distance(known) > 0.5 for known in faces)]
-    return sorted(faces, key=lambda face: -face.side)
+def find_near(rgb: np.ndarray, detector: str, known: Face) -> list[Face]:
+    """In a small window around where a face was, which takes a fraction of the time of a whole frame."""
+    conversion, detect = _DETECTORS[detector]
+    scale, corner = NEAR_SIDE / (2 * known.side), known.centre - known.side
+    doubled = (
+        2 * scale * np.column_stack([np.eye(2), -corner])
+    )  # and then averaged, so that a large face does not alias
+    window = cv2.warpAffine(rgb, doubled, (2 * NEAR_SIDE,) * 2, borderMode=cv2.BORDER_REPLICATE)
+    window = cv2.resize(cv2.cvtColor(window, conversion), (NEAR_SIDE,) * 2, interpolation=cv2.INTER_AREA)
+    return _in_frame(detect(window), scale, corner, rgb.shape)
 
 
-def _search(rgb: np.ndarray, detector: str, ladder: list[View]) -> Iterator[list[Face]]:
+def find_in(rgb: np.ndarray, detector: str, ladder: list[View]) -> Iterator[list[Face]]:
+    """The faces in each of these views, largest first."""
     conversion, detect = _DETECTORS[detector]
     image = cv2.cvtColor(rgb, conversion)
     for scale, border in ladder:
@@ -79,12 +85,16 @@ def _search(rgb: np.ndarray, detector: str, ladder: list[View]) -> Iterator[list
         # Averaging is slow at uneven ratios, and needed only where interpolation would skip most pixels.
         shown = cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 0.3 else cv2.INTER_LINEAR)
         shown = cv2.copyMakeBorder(shown, border, border, border, border, cv2.BORDER_REPLICATE)
-        faces = [
-            Face((box - border) / scale, None if landmarks is None else (landmarks - border) / scale)
-            for box, landmarks in detect(shown)
-        ]
-        inside = [face for face in faces if ((face.centre >= 0) & (face.centre < image.shape[1::-1])).all()]
-        yield sorted(inside, key=lambda face: -face.side)
+        yield _in_frame(detect(shown), scale, np.full(2, -border / scale), rgb.shape)
+
+
+def _in_frame(shown: list[Face], scale: float, corner: np.ndarray, shape: tuple[int, ...]) -> list[Face]:
+    faces = [
+        Face(box / scale + np.tile(corner, 2), None if points is None else points / scale + corner, confidence)
+        for box, points, confidence in shown
+    ]
+    inside = [face for face in faces if ((face.centre >= 0) & (face.centre < shape[1::-1])).all()]
+    return sorted(inside, key=lambda face: -face.side)
 
 
 @functools.cache
@@ -93,7 +103,10 @@ def _hog() -> Any:
 
 
 def _detect_dlib(grey: np.ndarray) -> list[Face]:
-    return [Face(np.array([box.left(), box.top(), box.right(), box.bottom()], float)) for box in _hog()(grey, 0)]
+    return [
+        Face(np.array([box.left(), box.top(), box.right(), box.bottom()], float), None, confidence)
+        for box, confidence, _ in zip(*_hog().run(grey, 0), strict=True)
+    ]
 
 
 @functools.cache
@@ -108,7 +121,7 @@ def _detect_yunet(bgr: np.ndarray) -> list[Face]:
     for row in [] if rows is None else rows.astype(float):
         # YuNet's box takes in the forehead. Framed as dlib's is, one model can be used with either detector.
         centre, half = row[:2] + row[2:4] * (0.5, 0.55), row[3] * 0.85 / 2
-        faces.append(Face(np.concatenate([centre - half, centre + half]), row[4:14].reshape(5, 2)))
+        faces.append(Face(np.concatenate([centre - half, centre + half]), row[4:14].reshape(5, 2), float(row[14])))
     return [face for face in faces if face.side >= 8]
 
 

@@ -1,10 +1,11 @@
 """Footage to face crops. Preparing a dataset and scoring a user's file both come through here."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from relafjax.errors import UserError
@@ -12,11 +13,17 @@ from relafjax.media import detect
 from relafjax.media.crop import crop_face, resize
 from relafjax.media.decode import open_footage
 from relafjax.media.footage import Footage, Frame, MachineFailure, Unreadable, blame
+from relafjax.media.images import Arrays
+from relafjax.media.search import Search
 from relafjax.media.settings import FaceSettings, Sampling
-from relafjax.media.tracking import Sighting, main_person
+from relafjax.media.thumbnails import thumbnail
+from relafjax.media.tracking import Sighting, link, main_person
 
 NEIGHBOURS = 2  # frames tried after a faceless one
 MAX_PEOPLE = 8  # followed at once, largest first
+SMALLEST_FACE = 32  # pixels from the brows to the chin, below which a face is not judged
+MOST_CROPS = 4000  # of one file, shared among its sampled frames
+PREVIEW_SIDE = 320
 
 Distortion = Callable[[Frame], np.ndarray]
 
@@ -30,11 +37,18 @@ class Crop(NamedTuple):
     person: int = 0
 
 
+class Preview(NamedTuple):
+    jpeg: bytes  # the whole frame, made small
+    size: tuple[int, int]  # the frame's own width and height
+
+
 class Extraction(NamedTuple):
     crops: list[Crop]
     sampled: int  # frames asked for
     most_faces: int  # in any one frame
     note: str
+    too_small: int = 0  # faces, at most, in any one frame
+    previews: Mapping[int, Preview] = {}  # by frame
 
 
 def unchanged(frame: Frame) -> np.ndarray:
@@ -51,17 +65,16 @@ def one_person(
 ) -> Extraction:
     """At most one crop for each sampled frame, all of one person. Faces are found before `distort`, and cut after."""
     positions = sampling.positions(footage.count, key)
-    sightings, crops, effort, most_faces = [], [], 1, 0
+    sightings, crops, search, most_faces = [], [], Search(settings.detector), 0
     for start, stop in zip(positions, [*positions[1:], sampling.limit(footage.count)], strict=True):
         for position in range(start, min(start + 1 + NEIGHBOURS, stop)):
             if (frame := footage.read(position)) is None:
                 break
             # A neighbour gets only the search that last worked, which keeps a faceless clip cheap.
-            faces, tried = detect.find_first(frame.rgb, settings.detector, None if position == start else effort)
-            if faces:
-                effort, most_faces = tried, max(most_faces, len(faces))
-                sightings += [Sighting(position, face) for face in faces[:MAX_PEOPLE]]
-                crops += _cut(frame._replace(rgb=distort(frame)), faces[:MAX_PEOPLE], settings)
+            if faces := search.follow(frame.rgb, persist=position == start)[:MAX_PEOPLE]:
+                most_faces = max(most_faces, len(faces))
+                sightings += [Sighting(position, face) for face in faces]
+                crops += _cut(frame._replace(rgb=distort(frame)), faces, settings)
                 shape = frame.rgb.shape
                 break
 
@@ -76,20 +89,38 @@ def one_person(
     return Extraction([crops[index] for index in main_person(sightings)], len(positions), most_faces, note)
 
 
-def prominent_faces(footage: Footage, sampling: Sampling, settings: FaceSettings) -> Extraction:
-    """In each sampled frame, every face of at least half the largest one's area."""
-    positions = sampling.positions(footage.count, key="")
-    crops, most_faces = [], 0
+def every_face(footage: Footage, sampling: Sampling, settings: FaceSettings, previews: bool = False) -> Extraction:
+    """In each sampled frame, every face that is large enough to judge, upright, with whose it is."""
+    positions, search = sampling.positions(footage.count, key=""), Search(settings.detector)
+    crops, sightings, pictures = [], [], {}
+    most_faces, too_small, room = 0, 0, MOST_CROPS // len(positions)
     for frame in _frames(footage, positions):
-        faces = detect.find_all(frame.rgb, settings.detector)
-        most_faces = max(most_faces, len(faces))
-        crops += _cut(frame, [face for face in faces if 2 * face.side**2 >= faces[0].side ** 2], settings)
-    return Extraction(crops, len(positions), most_faces, footage.note)
+        upright, faces = search.everyone(frame.rgb)
+        large = [face for face in faces if face.side >= SMALLEST_FACE]
+        most_faces, too_small = max(most_faces, len(faces)), max(too_small, len(faces) - len(large))
+        for crop in _cut(frame._replace(rgb=upright), large[:room], settings):
+            box = search.turned_back(np.array(crop.box), upright.shape)
+            crops.append(crop._replace(box=tuple(box.tolist()), face=None))
+            # In shares of the frame, whose size may change.
+            sightings.append(Sighting(frame.number, detect.Face(box / max(upright.shape)), look=thumbnail(crop.rgb)))
+        if previews and large:
+            pictures[frame.number] = _preview(frame.rgb)
+    for person, track in enumerate(link(sightings)):
+        for index in track:
+            crops[index] = crops[index]._replace(person=person)
+    notes = [footage.note, f"only the {room} largest faces of a frame are scored" * (most_faces - too_small > room)]
+    return Extraction(crops, len(positions), most_faces, "; ".join(filter(None, notes)), too_small, pictures)
 
 
-def from_file(path: Path, sampling: Sampling, settings: FaceSettings) -> Extraction:
+prominent_faces = every_face  # REMOVE
+
+
+def to_score(media: Path | np.ndarray, sampling: Sampling, settings: FaceSettings, previews: bool) -> Extraction:
+    """Of a file, or of uint8 RGB frames [T, H, W, 3]."""
     with failures_as_unreadable():
-        return read([path], lambda footage: prominent_faces(footage, sampling, settings))
+        if isinstance(media, np.ndarray):
+            return every_face(Arrays(media), sampling, settings, previews)
+        return read([media], lambda footage: every_face(footage, sampling, settings, previews))
 
 
 def read(paths: Sequence[Path], extract: Callable[[Footage], Extraction]) -> Extraction:
@@ -137,6 +168,12 @@ def _cut(frame: Frame, faces: list[detect.Face], settings: FaceSettings) -> list
         )
         for face in faces
     ]
+
+
+def _preview(rgb: np.ndarray) -> Preview:
+    scale = min(1, PREVIEW_SIDE / max(rgb.shape))
+    small = cv2.resize(rgb, [max(1, round(side * scale)) for side in rgb.shape[1::-1]], interpolation=cv2.INTER_AREA)
+    return Preview(cv2.imencode(".jpg", small[..., ::-1])[1].tobytes(), (rgb.shape[1], rgb.shape[0]))
 
 
 def _under_mask(sightings: list[Sighting], path: Path, shape: tuple[int, ...]) -> Iterator[Sighting]:

@@ -1,16 +1,27 @@
-"""Keeps to one person through a clip, by where faces are and when they are seen together."""
+"""Follows people through a clip, by where their faces are, how they move and what they look like."""
 
+import itertools
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from relafjax.media import thumbnails
 from relafjax.media.detect import Face
+
+# A face joins a track if the two costs, of place and of looks, come to less than MOST_COST.
+MOST_COST = 3.0
+FAR = 2.0  # face sides, beyond which a place costs no more: one who looks the same is known anywhere
+LOOK_UNIT = 14.0  # the difference between thumbnails that costs as much as one side
+RECENT = 4  # sightings that give a track's motion and looks
 
 
 class Sighting(NamedTuple):
     frame: int
     face: Face
     forged: float = 0.0  # the share of its box that a forgery mask covers
+    look: np.ndarray | None = None  # its crop's thumbnail
 
 
 def main_person(sightings: Sequence[Sighting]) -> list[int]:
@@ -31,24 +42,44 @@ def main_person(sightings: Sequence[Sighting]) -> list[int]:
         return start <= min(sightings[one[-1]].frame, sightings[other[-1]].frame)
 
     chosen: list[list[int]] = []
-    for track in sorted(_link(sightings), key=prominence, reverse=True):
+    for track in sorted(link(sightings), key=prominence, reverse=True):
         if not chosen or (side(track) >= side(chosen[0]) / 2 and not any(overlap(track, other) for other in chosen)):
             chosen.append(track)
     return sorted(index for track in chosen for index in track)
 
 
-def _link(sightings: Sequence[Sighting]) -> list[list[int]]:
-    """Joins each face to the nearest earlier one of about its place and size."""
+def link(sightings: Sequence[Sighting]) -> list[list[int]]:
+    """The indices of each person's sightings, at most one a frame. People are in order of first appearance."""
     tracks: list[list[int]] = []
-    for index, (frame, face, _) in enumerate(sightings):
-        candidates = [
-            (face.distance(last.face), track)
-            for track in tracks
-            if (last := sightings[track[-1]]).frame < frame and 0.5 < face.side / last.face.side < 2
-        ]
-        distance, nearest = min(candidates, default=(1.0, []))
-        if distance < 1:
-            nearest.append(index)
-        else:
-            tracks.append([index])
+    for _, group in itertools.groupby(range(len(sightings)), lambda index: sightings[index].frame):
+        new = list(group)
+        unlinked = dict(enumerate(new))
+        if tracks:
+            recent = [[sightings[index] for index in track[-RECENT:]] for track in tracks]
+            costs = _costs(recent, [sightings[index] for index in new])
+            while costs.min() < MOST_COST:
+                track, face = map(int, np.unravel_index(costs.argmin(), costs.shape))
+                tracks[track].append(unlinked.pop(face))
+                costs[track], costs[:, face] = np.inf, np.inf
+        tracks += [[index] for index in unlinked.values()]
     return tracks
+
+
+def _costs(tracks: list[list[Sighting]], new: list[Sighting]) -> np.ndarray:
+    """[tracks, new]. Without looks, a face must be within a side of where the track leads."""
+
+    def places(sightings: Sequence[Sighting]) -> np.ndarray:
+        return np.array([(*sighting.face.centre, sighting.face.side, sighting.frame) for sighting in sightings])
+
+    first, last, now = places([track[0] for track in tracks]), places([track[-1] for track in tracks]), places(new)
+    ahead = (now[0, 3] - last[:, 3:]) / np.maximum(last[:, 3:] - first[:, 3:], 1)
+    larger, growth = np.maximum(last[:, 2:3], now[:, 2]), np.log2(now[:, 2] / last[:, 2:3])
+    moved_on, stayed = (
+        np.linalg.norm(expected[:, None, :2] - now[:, :2], axis=-1) / larger
+        for expected in (last + (last - first) * ahead, last)
+    )
+    place = np.hypot(np.minimum(moved_on, stayed + 0.25), growth).clip(max=FAR)
+    if new[0].look is None:
+        return place + MOST_COST - 1
+    usual = np.array([np.mean(np.array([sighting.look for sighting in track]), 0) for track in tracks])
+    return place + thumbnails.distances(usual, np.array([sighting.look for sighting in new])) / LOOK_UNIT

@@ -108,8 +108,8 @@ def test_close_ups_small_faces_and_several_faces(detector, tmp_path):
         "crowd": crowd,
     }
     close, small, several = detector.predict([save(tmp_path / f"{name}.bmp", rgb) for name, rgb in pictures.items()])
-    assert (close.faces, small.faces, several.faces, len(several.scored)) == (1, 1, 3, 2)
-    assert several.score == max(face.score for face in several.scored)
+    assert (close.faces, small.faces, several.faces, len(several.scored)) == (1, 1, 3, 3)
+    assert several.score == max(person.score for person in several.people)
 
 
 def test_the_command_scores_the_rest_and_writes_safe_files(trained, tmp_path, monkeypatch, capsys):
@@ -136,9 +136,7 @@ def test_the_command_scores_the_rest_and_writes_safe_files(trained, tmp_path, mo
 
     assert main(["predict", str(trained), "=cmd.mp4", "blank.png", "--output=s.json"]) == 0
     video, blank = read_json("s.json")
-    assert (
-        video["score"] == float(rows[0]["score"]) == pytest.approx(np.mean([max(f["scores"]) for f in video["frames"]]))
-    )
+    assert video["score"] == float(rows[0]["score"]) == video["people"][0]["score"]
     assert (video["frames"][1]["time"], len(video["frames"][1]["boxes"][0]), blank["score"]) == (0.04, 4, None)
 
     assert main(["predict", str(trained), "blank.png", "--output=blank.png"]) == 2
