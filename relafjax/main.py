@@ -49,6 +49,9 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--split", action="append", choices=("train", "val", "test"), help="only this split; may be repeated"
     )
+    sub.add_argument(
+        "--every_face", action="store_true", help="also make what calibrate needs for splits other than val"
+    )
 
     sub = verb("evaluate", "score a model on a dataset's test split", "model", "dataset", "source", overrides=True)
     sub.add_argument("--output", required=True, metavar="DIR", help="where the scores, metrics and report go")

@@ -35,9 +35,9 @@ def timed(title: str) -> Iterator[None]:
 def list_and_digest(name: str, records: str) -> Dataset:
     with timed("listing, with grouping and dividing"):
         dataset = Catalogue(records=records).open(name, trained_on=True)
-        used = [path for split in ("train", "val") for clip in dataset.clips(split) for path in clip.files]
+        used = [clip for split in ("train", "val") for clip in dataset.clips(split)]
     with timed("digests, and looking for them among the test files"):
-        assert not Dataset(name, dataset.builder, seen=Seen().including({}, used)).left_out
+        assert not Dataset(name, dataset.builder, seen=Seen().including({}, dataset.digests(used))).left_out
     return dataset
 
 

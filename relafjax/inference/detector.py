@@ -13,7 +13,6 @@ import jax
 import numpy as np
 
 from relafjax import config as configs
-from relafjax.data import digests
 from relafjax.errors import UserError
 from relafjax.inference import inputs, predictions
 from relafjax.inference.forward import Forward
@@ -26,6 +25,7 @@ from relafjax.media.settings import SCORED_FRAMES, FaceSettings, Sampling, sampl
 from relafjax.media.suffixes import find_media
 from relafjax.media.workers import Workers
 from relafjax.ops import choice
+from relafjax.records.files import digests
 from relafjax.runs.saved import SavedModel
 from relafjax.runs.threshold import Threshold
 from relafjax.system import downloads, runtime
@@ -60,7 +60,7 @@ class Detector:
         self.caveats: tuple[str, ...] = (*[DRAWINGS_ONLY] * is_demo, *saved.card.training.get("caveats", ()))
         self._demo_files = None
         if is_demo and saved.card.training.get("calibrated_on", "demo") == "demo":
-            self._demo_files = saved.seen.including({}, find_media(downloads.cache_dir() / "demo"))
+            self._demo_files = saved.seen.including({}, digests(list(find_media(downloads.cache_dir() / "demo"))))
 
         self.model = saved.build(precision)
         self.kernels = choice.choose(kernels, runtime.compute_dtype(precision).name)
@@ -152,8 +152,7 @@ class Detector:
         try:
             with inputs.for_worker(item) as media:
                 found = self._workers.call(extract.to_score, media, sampling, self.faces, previews)
-                return Read(
-                    name, found, is_demo=bool(demo and isinstance(media, Path) and digests.of_file(media) in demo.files)
-                )
+                is_demo = demo is not None and isinstance(media, Path) and demo.holds(digests([media]))[0]
+                return Read(name, found, is_demo=bool(is_demo))
         except Unreadable as error:
             return Read(name, extract.Extraction([], 0, 0, str(error)), is_readable=False)

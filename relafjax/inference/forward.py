@@ -66,7 +66,8 @@ class Forward:
 
     def place(self, variables: Variables) -> Weights:
         """Folds the norms and casts the kernels, once for all that is then scored with them."""
-        return self.prepare(self.devices.place(variables))
+        # On one CPU, JAX reads a loaded model's arrays where they lie; `place` would copy them twice.
+        return self.prepare(variables if self.devices.count == 1 else self.devices.place(variables))
 
     def score_crops(self, weights: Weights, crops: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
         """On one host."""

@@ -13,7 +13,7 @@ from relafjax.system import downloads
 
 SMALL_SIDE = 640
 CLOSE_UP_SIDE = 160
-NEAR_SIDE = 176  # of the window around a known face, which is twice as wide as the face
+NEAR_SIDE = 173  # of the window around a known face: twice the side of one of the boxes that dlib gives
 UPSAMPLED_SIDE = 4096  # no frame is enlarged beyond this
 LARGEST_SIDE = {"dlib": 8192, "yunet": 4096}  # YuNet finds smaller faces, and needs far more memory
 YUNET_CONFIDENCE = 0.7

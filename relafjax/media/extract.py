@@ -16,8 +16,7 @@ from relafjax.media.footage import Footage, Frame, MachineFailure, Unreadable, b
 from relafjax.media.images import Arrays
 from relafjax.media.search import Search
 from relafjax.media.settings import FaceSettings, Sampling
-from relafjax.media.thumbnails import thumbnail
-from relafjax.media.tracking import Sighting, link, main_person
+from relafjax.media.tracking import Sighting, link, look_of, main_person
 
 NEIGHBOURS = 2  # frames tried after a faceless one
 MAX_PEOPLE = 8  # followed at once, largest first
@@ -102,7 +101,7 @@ def every_face(footage: Footage, sampling: Sampling, settings: FaceSettings, pre
             box = search.turned_back(np.array(crop.box), upright.shape)
             crops.append(crop._replace(box=tuple(box.tolist()), face=None))
             # In shares of the frame, whose size may change.
-            sightings.append(Sighting(frame.number, detect.Face(box / max(upright.shape)), look=thumbnail(crop.rgb)))
+            sightings.append(Sighting(frame.number, detect.Face(box / max(upright.shape)), look=look_of(crop.rgb)))
         if previews and large:
             pictures[frame.number] = _preview(frame.rgb)
     for person, track in enumerate(link(sightings)):
@@ -110,9 +109,6 @@ def every_face(footage: Footage, sampling: Sampling, settings: FaceSettings, pre
             crops[index] = crops[index]._replace(person=person)
     notes = [footage.note, f"only the {room} largest faces of a frame are scored" * (most_faces - too_small > room)]
     return Extraction(crops, len(positions), most_faces, "; ".join(filter(None, notes)), too_small, pictures)
-
-
-prominent_faces = every_face  # REMOVE
 
 
 def to_score(media: Path | np.ndarray, sampling: Sampling, settings: FaceSettings, previews: bool) -> Extraction:

@@ -5,15 +5,15 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from relafjax.media import thumbnails
 from relafjax.media.detect import Face
 
 # A face joins a track if the two costs, of place and of looks, come to less than MOST_COST.
 MOST_COST = 3.0
-FAR = 2.0  # face sides, beyond which a place costs no more: one who looks the same is known anywhere
-LOOK_UNIT = 14.0  # the difference between thumbnails that costs as much as one side
+FAR = 1.2  # face sides, beyond which a place costs no more: one who looks the same is known anywhere
+LOOK_UNIT = 0.2  # costs as much as one side. On film, one person's looks stay within 0.4, and two differ by over 0.55.
 RECENT = 4  # sightings that give a track's motion and looks
 
 
@@ -21,7 +21,13 @@ class Sighting(NamedTuple):
     frame: int
     face: Face
     forged: float = 0.0  # the share of its box that a forgery mask covers
-    look: np.ndarray | None = None  # its crop's thumbnail
+    look: np.ndarray | None = None
+
+
+def look_of(crop: np.ndarray) -> np.ndarray:
+    """The root of its colours' shares, which hardly changes with the pose or the framing."""
+    counts = cv2.calcHist([cv2.resize(crop, (48, 48))], [0, 1, 2], None, [8] * 3, [0, 256] * 3).ravel()
+    return np.sqrt(counts / counts.sum())
 
 
 def main_person(sightings: Sequence[Sighting]) -> list[int]:
@@ -82,4 +88,4 @@ def _costs(tracks: list[list[Sighting]], new: list[Sighting]) -> np.ndarray:
     if new[0].look is None:
         return place + MOST_COST - 1
     usual = np.array([np.mean(np.array([sighting.look for sighting in track]), 0) for track in tracks])
-    return place + thumbnails.distances(usual, np.array([sighting.look for sighting in new])) / LOOK_UNIT
+    return place + np.stack([np.linalg.norm(usual - sighting.look, axis=1) for sighting in new], 1) / LOOK_UNIT

@@ -82,7 +82,7 @@ class Recipe:
         if self.ready_made:
             return extract.ready_made(footage, self.sampling.frames, self.faces.size, distort, self.faces.crop)
         if self.every_face:
-            return extract.prominent_faces(footage, self.sampling, self.faces)
+            return extract.every_face(footage, self.sampling, self.faces)
         return extract.one_person(footage, self.sampling, self.faces, clip.key, clip.guide, distort)
 
     def _encode(self, crop: extract.Crop) -> EncodedCrop:

@@ -63,7 +63,7 @@ def real_files(random, count, crowd, noise):
     [lambda r, n: r.normal(0, 0.3, n), lambda r, n: r.normal(0, 4, n), lambda r, n: r.laplace(0, 3, n)],
     ids=["timid", "overconfident", "heavy tail"],
 )
-def test_a_crowd_is_flagged_about_as_often_as_one_person_and_both_as_calibrated(noise):
+def test_a_crowd_is_flagged_about_as_often_as_one_person_and_one_as_calibrated(noise):
     random = np.random.default_rng(0)
     threshold = thresholds.at_rate(thresholds.of_people([0] * 1000, real_files(random, 1000, 1, noise)), 0.02)
     one, six = (
@@ -76,7 +76,7 @@ def test_a_crowd_is_flagged_about_as_often_as_one_person_and_both_as_calibrated(
         for n in (1, 6)
     )
     assert threshold.false_positive_rate == 0.02
-    assert threshold.interval[0] < one < threshold.interval[1]
+    assert stats.fisher_exact([[20, 980], [round(1000 * one), round(1000 * (1 - one))]]).pvalue > 0.05
     assert six <= 2 * one
 
 

@@ -52,7 +52,7 @@ def test_inputs_in_memory_score_as_files_do_from_any_thread(trained, tmp_path):
         assert (len(found[8][0].scored), found[9][0].status) == (6, "unreadable")
         assert [detector.predict(path, threshold=t)[0].verdict for t in (0, 1)] == ["fake", "real"]
         for wrong in (PICTURE / 255, PICTURE.T, 3, io.StringIO("x")):
-            with pytest.raises(UserError, match="uint8 RGB|Cannot score"):
+            with pytest.raises(UserError, match=r"uint8 RGB|Cannot score"):
                 detector.predict(wrong)
 
 
@@ -128,11 +128,11 @@ def test_a_repeat_carries_on_and_never_mixes_settings(trained, tmp_path, stop_af
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143)])
 def test_a_stopped_process_leaves_json_that_parses(trained, tmp_path, stop, status):
     photo = photos(tmp_path / "in", [0]) / "000.png"
-    with start(["predict", trained, *[photo] * 3000, f"--output={tmp_path / 's.json'}"]) as process:
+    with start(["predict", trained, *[photo] * 1000, f"--output={tmp_path / 's.json'}"]) as process:
         next(line for line in process.stdout if line.startswith("ok"))
         process.send_signal(stop)
         process.communicate()
-    assert process.returncode == status and 0 < len(read_json(tmp_path / "s.json")) < 3000
+    assert process.returncode == status and 0 < len(read_json(tmp_path / "s.json")) < 1000
 
 
 class Page(html.parser.HTMLParser):
