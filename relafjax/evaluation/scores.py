@@ -50,17 +50,14 @@ class Scores:
         video_of, frames, scores = array.array("q"), array.array("q"), array.array("d")
         for number, cells in _rows(epath.Path(path)):
             try:
-                video, frame, method, label, text = cells
-                score = float(text.replace(",", "."))
-                if label not in ("0", "1") or not 0 <= score <= 1 or not 0 <= int(frame) < 2**31:
-                    raise ValueError("a label is 0 or 1, a score is from 0 to 1, and a frame is 0 or more")
-                index, *described = known.setdefault(video, (len(known), method, int(label)))
-                if described != [method, int(label)]:
+                video, frame, method, label, score = _parse(cells)
+                index, *described = known.setdefault(video, (len(known), method, label))
+                if described != [method, label]:
                     raise ValueError(f"{video} has another method or label in an earlier row")
             except ValueError as error:
                 raise UserError(f"{path}, line {number}: {error}.") from error
             video_of.append(index)
-            frames.append(int(frame))
+            frames.append(frame)
             scores.append(score)
         return cls(
             list(known),
@@ -73,6 +70,15 @@ class Scores:
 def is_score_file(path: epath.Path) -> bool:
     start = _start(path).replace(b"\0", b"").lower()
     return any(all(name.encode() in line for name in ("video", "label", "score")) for line in start.splitlines())
+
+
+def _parse(cells: Sequence[str]) -> tuple[str, int, str, int, float]:
+    if len(cells) != len(HEADER):
+        raise ValueError(f"expected {len(HEADER)} cells, but there are {len(cells)}")
+    frame, label, score = float(cells[1]), float(cells[3]), float(cells[4].replace(",", "."))
+    if label not in (0, 1) or not 0 <= score <= 1 or not 0 <= frame < 2**31 or frame % 1:
+        raise ValueError("a label is 0 or 1, a score is from 0 to 1, and a frame is a whole number, 0 or more")
+    return cells[0], int(frame), cells[2].strip(), int(label), score
 
 
 def _start(path: epath.Path) -> bytes:
@@ -89,7 +95,8 @@ def _rows(path: epath.Path) -> Iterator[tuple[int, Sequence[str]]]:
     with path.open("rb") as file:
         rows = csv.reader(io.TextIOWrapper(file, "utf-8", "backslashreplace", newline=""))
         try:
-            for cells in filter(any, itertools.islice(rows, 1, None)):
-                yield rows.line_num, list(map(tables.unescape, cells)) if "'" in "".join(cells) else cells
+            for cells in itertools.islice(rows, 1, None):
+                if text := "".join(cells).strip():
+                    yield rows.line_num, list(map(tables.unescape, cells)) if "'" in text else cells
         except csv.Error as error:
             raise UserError(f"{path}, line {rows.line_num}: {error}.") from error

@@ -36,9 +36,8 @@ class Sweep:
         self._seeds = list(dict.fromkeys(seeds)) or [overrides.get("seed", 0)]
         self._table, self._protocol = self._build_table(overrides), self._build_table({})
 
-        models = {cell.config.model.name for cell in self._table.cells}
-        suffix = models if len(models) == 1 else [self._model] * bool(named)
-        self._stem = self._workdir / "tables" / "-".join([Path(sweep).stem, *map(file_stem, suffix)])
+        is_of_model = named or all(cell.config.model.name == self._model for cell in self._table.cells)
+        self._stem = self._workdir / "tables" / (Path(sweep).stem + f"-{file_stem(self._model)}" * bool(is_of_model))
 
         self._jobs: dict[str, Job] = {}
         for cell in self._table.cells:

@@ -86,6 +86,8 @@ def test_score_files_round_trip_exactly(tmp_path):
     )
     scores.write(tmp_path / "s.csv")
     np.testing.assert_equal(vars(Scores.read(tmp_path / "s.csv")), vars(scores))
+    (tmp_path / "s.csv").write_text("video,frame,method,label,score\na,0,m,1,0.5\n  \na,7.0, m ,1.0,1\n")
+    assert Scores.read(tmp_path / "s.csv").video_scores == [0.75]
     (tmp_path / "s.csv").write_text("video,frame,method,label,score\na,0,m,1,nan\n")
     with pytest.raises(UserError, match="line 2"):
         Scores.read(tmp_path / "s.csv")

@@ -134,4 +134,4 @@ def test_a_config_keeps_its_own_model_unless_another_is_asked_for(tmp_path):
     for overrides, model in (({}, "xception"), ({"model.name": "wavelet_csa"}, "wavelet_csa")):
         mine = Sweep(str(tmp_path / "mine.py"), tmp_path, [], overrides)
         assert [job.config.model.name for job in mine.jobs] == [model]
-        assert f"tables/mine-{model}." in mine.write_tables()
+        assert f"tables/mine{f'-{model}' * len(overrides)}." in mine.write_tables()
