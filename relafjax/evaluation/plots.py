@@ -41,7 +41,7 @@ def rocs(level: str, curves: Mapping[Key, Sequence[Counts]]) -> list[Chart]:
             _draw(axes, {key: [(rates, np.append(0, true)) for true in seeds] for key, seeds in caught.items()})
             if logarithmic:
                 axes.set_xscale("log", nonpositive="mask")
-                axes.set_xlim(100 * np.clip(1 / reals, LOWEST_RATE, 0.01), 100)
+                axes.set_xlim(100 * np.clip(0.1 ** np.ceil(np.log10(reals)), LOWEST_RATE, 0.01), 100)
                 axes.xaxis.set(major_formatter="{x:g}", minor_formatter=ticker.NullFormatter())
                 axes.grid(axis="x", color="#e6e9ec")
 
@@ -83,9 +83,11 @@ def scatter(title: str, points: np.ndarray, kinds: Sequence[str], first: str) ->
     def draw(axes: Axes) -> None:
         axes.set_position((0.02, 0.02, 0.96, 0.96))
         axes.set_axis_off()
-        for key, kept in members.items():
-            size = np.clip(100 / len(points) ** 0.5, 2.5, 5)
-            axes.plot(*points[kept].T, "o", color=key.colour, markersize=size, markeredgewidth=0, alpha=0.7, gid="key")
+        order = np.random.default_rng(0).permutation(len(points))  # so that no kind hides another
+        tints = np.select(list(members.values()), [key.colour for key in members], "")
+        axes.scatter(*points[order].T, np.clip(10_000 / len(points), 6, 25), tints[order], alpha=0.75, linewidths=0)
+        for key in members:
+            axes.plot([], [], "o", color=key.colour, markersize=3.5, gid="key")
 
     return Chart(title, draw, list(members))
 

@@ -1,6 +1,6 @@
 """One self-contained HTML page for one run or several."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jinja2
 from etils import epath
@@ -57,7 +57,7 @@ class Report:
             page = environment.get_template("report.html.jinja").render(
                 **vars(self),
                 differing=recipes.differing_settings(list(self.runs.values())),
-                concerns=[(name, concern) for name, run in self.runs.items() for concern in concerns(run.history)],
+                concerns=[concern for runs in self.recipes.values() for concern in _concerns(runs)],
                 metrics=metrics.TITLES,
                 levels=metrics.LEVELS,
                 min_sources=intervals.MIN_SOURCES,
@@ -65,3 +65,8 @@ class Report:
                 bar=bar,
             )
         storage.write_text(path, page)
+
+
+def _concerns(seeds: Mapping[str, Run]) -> list[tuple[str, str]]:
+    """Those of the seed that has the most."""
+    return max(([(name, concern) for concern in concerns(run.history)] for name, run in seeds.items()), key=len)

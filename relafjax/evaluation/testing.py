@@ -37,7 +37,8 @@ def score_test_set(
 ) -> None:
     """Does nothing if this model has already been scored on these records. A `forward` with features saves them."""
     origin = origin_of(model_id, records)
-    if _is_scored(folder, dataset.name, origin, forward.features):
+    name, is_scored = _earlier_result(folder, dataset.name, origin, forward.features)
+    if is_scored:
         return
     scores, described = describe_records(forward, weights, records, records.rows(), f"Testing on {dataset.name}")
     caveats = list(model_caveats)
@@ -51,7 +52,7 @@ def score_test_set(
         caveats.append(f"{dataset.left_out:,} test clips are left out for overlapping with training")
     relatives = set(overlap.made_from(dataset.seen.datasets, dataset.builder.footage)) - {dataset.builder.benchmark}
     details = {
-        "dataset": dataset.name,
+        "dataset": name,
         "origin": origin,
         "identity": dataset.identity(),
         "caveats": caveats,
@@ -59,7 +60,7 @@ def score_test_set(
         "shares_videos_with": sorted(relatives),
         "subset": dataset.is_subset("test"),
     }
-    _write(folder.result(dataset.name), scores, described, records, details)
+    _write(folder.result(name), scores, described, records, details)
 
 
 def origin_of(model_id: str, records: Records) -> str:
@@ -68,12 +69,13 @@ def origin_of(model_id: str, records: Records) -> str:
 
 
 @hosts.leader_only
-def _is_scored(folder: RunFolder, dataset: str, origin: str, with_features: bool) -> bool:
-    """Also under another name, if the dataset has only moved."""
+def _earlier_result(folder: RunFolder, dataset: str, origin: str, with_features: bool) -> tuple[str, bool]:
+    """The name that the result goes under, which a dataset that has only moved keeps, and whether it is complete."""
     name = DatasetName.parse(dataset).anywhere()
-    twins = (result for result in Run(folder).results if result.details.get("origin") == origin)
-    complete = (result for result in twins if not with_features or result.files.features.exists())
-    return any(DatasetName.parse(result.dataset).anywhere() == name for result in complete)
+    for result in Run(folder).results:
+        if result.details.get("origin") == origin and DatasetName.parse(result.dataset).anywhere() == name:
+            return result.dataset, not with_features or result.files.features.exists()
+    return dataset, False
 
 
 @hosts.leader_only

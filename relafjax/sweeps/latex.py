@@ -6,14 +6,15 @@ from relafjax.system import tables
 
 WORDS = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[*"},  # At the start of a row, these would belong to the `\\` before it.
+    "[": "{[}",  # At the start of a row, this or a bare star would belong to the `\\` before it.
+    "*": r"$\ast$",
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "†": r"\dag{}",
+    "†": r"$\dagger$",
     "±": r"$\pm$",
     "≤": r"$\leq$",
     "≥": r"$\geq$",

@@ -146,7 +146,7 @@ def test_the_logarithmic_roc_passes_through_the_true_positive_rates(tmp_path):
     axes = Figure().add_subplot()
     Report([run]).charts()["set Logarithmic ROC, frames"].draw(axes)
     figures = run.results[0].figures["frame"]
-    assert (axes.get_xscale(), axes.get_xlim()) == ("log", pytest.approx((100 / 1050, 100)))
+    assert (axes.get_xscale(), axes.get_xlim()) == ("log", pytest.approx((0.01, 100)))
     assert np.interp(1, *axes.lines[-1].get_data()) == pytest.approx(100 * figures["tpr_at_1"])
 
 
@@ -169,7 +169,8 @@ def test_features_are_saved_row_by_row_and_drawn(data_root, tmp_path, trained):
     source = str(data_root / "FaceForensics++")
     run = shutil.copytree(trained, tmp_path / "run")
     assert "t-SNE" not in (run / "report.html").read_text()
-    assert main(["evaluate", str(run), "faceforensics/c23", source, f"--output={run}", "--features"]) == 0
+    assert main(["evaluate", str(run), f"faceforensics/c23@{source}", source, f"--output={run}", "--features"]) == 0
+    assert read_json(run / "metrics.json").keys() == {"faceforensics/c23"}
     assert all(f"t-SNE by {kind}" in (run / "report.html").read_text() for kind in ("class", "method"))
 
     saved = np.load(run / "details/faceforensics_c23.features.npy")

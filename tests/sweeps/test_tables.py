@@ -40,7 +40,7 @@ def rows_with(pattern, latex):
 def test_the_best_is_bold_and_real_gains_are_marked(tmp_path, runs):
     rows = {name: {column: Cell(name, "set", **asked) for column, asked in COLUMNS.items()} for name in GAINS}
     cells, latex = written(tmp_path, rows)
-    assert rows_with(r"\textbf", latex) == rows_with("{*}", latex) == [["good"]] * 3
+    assert rows_with(r"\textbf", latex) == rows_with(r"\ast", latex) == [["good"]] * 3
     assert all(text in latex for text in (r"\toprule", r"\midrule", r"\bottomrule", "over 3 seeds", "Better than base"))
     labels, scores = runs
     by_video = [100 * roc_auc_score(labels[::3], run.reshape(-1, 3).mean(1)) for run in scores[6:9]]
@@ -49,8 +49,8 @@ def test_the_best_is_bold_and_real_gains_are_marked(tmp_path, runs):
 
     assert main(["compare", f"{tmp_path}/same", "--against", f"{tmp_path}/base", f"--output={tmp_path}/c.json"]) == 0
     assert cells["same", "video"]["p"] == f"{read_json(tmp_path / 'c.json')['set']['video']['auc']['p']:.3g}"
-    assert rows_with("{*}", written(tmp_path, rows, baseline="poor")[1]) == [["base", "same", "good"]] * 3
-    assert "{*}" not in written(tmp_path, rows, baseline=None)[1]
+    assert rows_with(r"\ast", written(tmp_path, rows, baseline="poor")[1]) == [["base", "same", "good"]] * 3
+    assert r"\ast" not in written(tmp_path, rows, baseline=None)[1]
 
 
 def test_the_mean_column_has_its_own_interval_and_test(tmp_path, runs):
@@ -66,12 +66,12 @@ def test_the_mean_column_has_its_own_interval_and_test(tmp_path, runs):
 
 def test_rows_that_are_no_rivals_are_not_ranked(tmp_path, runs):
     _, latex = written(tmp_path, {name: {"AUC": Cell(name, f"set of {name}")} for name in GAINS})
-    assert rows_with(r"\textbf", latex) == rows_with("{*}", latex) == [[]]
+    assert rows_with(r"\textbf", latex) == rows_with(r"\ast", latex) == [[]]
 
     for path in tmp_path.glob("good/*/scores/set.csv"):
         path.write_text("\n".join(path.read_text().splitlines()[:-6]))
     _, latex = written(tmp_path, {name: {"AUC": Cell(name, "set")} for name in GAINS})
-    assert rows_with("{*}", latex) == [[]]
+    assert rows_with(r"\ast", latex) == [[]]
     assert "% Not every gain of good over base" in latex
 
 
