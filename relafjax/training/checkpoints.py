@@ -86,8 +86,7 @@ class Checkpoints:
             **dataclasses.asdict(snapshot.standing),
         }
         items = ocp.args.Composite(arrays=ocp.args.StandardSave(arrays), progress=ocp.args.JsonSave(facts))
-        if storage.is_remote(self._folder):
-            hosts.on_leader(leases.confirm)
+        hosts.on_leader(leases.confirm)
         with self._saving():
             self._manager.save(snapshot.standing.step, args=items, force=True)
 

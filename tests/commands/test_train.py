@@ -14,7 +14,7 @@ from tensorboardX.proto.event_pb2 import Event
 from relafjax.commands.train import train_and_evaluate
 from relafjax.errors import UserError
 from relafjax.main import main
-from relafjax.system import locks, mesh
+from relafjax.system import leases, locks, mesh
 from relafjax.system.preemption import Preempted
 from relafjax.training.checkpoints import Checkpoints
 
@@ -81,6 +81,16 @@ def test_sigterm_after_the_last_step_stops_the_run_before_testing(crops, tmp_pat
     finally:
         signal.signal(signal.SIGTERM, previous)
     assert (steps_saved(tmp_path)[-1], (tmp_path / "scores").exists()) == (12, False)
+
+
+def test_a_run_that_lost_its_lease_saves_no_checkpoint(crops, tmp_path, monkeypatch):
+    def lost():
+        raise UserError("taken over")
+
+    at_batch(monkeypatch, 6, lambda _: monkeypatch.setattr(leases, "confirm", lost))
+    with pytest.raises(UserError, match="taken over"):
+        train_and_evaluate(tiny_config(crops), tmp_path)
+    assert steps_saved(tmp_path)[-1] == 4
 
 
 def test_a_finished_run_is_neither_trained_nor_scored_again(finished, crops, tmp_path):
