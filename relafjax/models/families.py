@@ -1,8 +1,11 @@
 """The families of vision transformer that `ViT` can be: how each is built, and how Hugging Face stores it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+import jax
+import jax.numpy as jnp
 
 Colour = tuple[float, float, float]
 
@@ -33,6 +36,12 @@ class Family:
     input_norm: str = ""
     token: str = ""
     pool: str = ""
+
+
+def _gelu(x: jax.Array) -> jax.Array:
+    """JAX's own uses erfc, which takes a CPU several times as long."""
+    wide = x.astype(jnp.float32)
+    return (wide * (1 + jax.lax.erf(wide * 0.5**0.5)) / 2).astype(x.dtype)
 
 
 BASE_SIZE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12}
@@ -80,4 +89,8 @@ SIGLIP = dataclasses.replace(
 )
 
 FAMILIES = {"dinov2": DINOV2, "clip": CLIP, "siglip": SIGLIP}  # by `model_type`
-ACTIVATIONS = ("gelu", "gelu_pytorch_tanh", "quick_gelu")
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {  # by `hidden_act`
+    "gelu": _gelu,
+    "gelu_pytorch_tanh": jax.nn.gelu,
+    "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
+}

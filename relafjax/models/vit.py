@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from relafjax import ops
 from relafjax.models import hub
 from relafjax.models.contract import FROZEN, Output
-from relafjax.models.families import FAMILIES
+from relafjax.models.families import ACTIVATIONS, FAMILIES
 from relafjax.models.layers import FeatureMap, Head
 
 
@@ -50,11 +50,7 @@ class Layer(nn.Module):
     @nn.nowrap
     def plus_mlp(self, x: jax.Array) -> jax.Array:
         y = dense(nn.LayerNorm(self.epsilon, dtype=self.dtype, name="mlp_norm")(x), self.hidden, "up")
-        if self.activation == "quick_gelu":
-            y *= nn.sigmoid(1.702 * y)
-        else:
-            y = nn.gelu(y, approximate=self.activation == "gelu_pytorch_tanh")
-        return x + dense(y, x.shape[-1], "down")
+        return x + dense(ACTIVATIONS[self.activation](y), x.shape[-1], "down")
 
 
 class Block(Layer):

@@ -1,6 +1,10 @@
 """A model folder's weights: NumPy arrays, as an Orbax checkpoint."""
 
+import gc
 import hashlib
+import itertools
+import mmap
+import operator
 
 import jax
 import numpy as np
@@ -11,6 +15,9 @@ from flax import traverse_util
 from relafjax.errors import UserError
 from relafjax.models.contract import Variables
 from relafjax.system import storage
+
+BYTES_AT_ONCE = 2**26
+SMALLEST_MAPPED = 2**21
 
 
 def check_unused(folder: epath.Path) -> None:
@@ -25,14 +32,33 @@ def write(folder: epath.Path, variables: Variables) -> None:
 
 
 def read(folder: epath.Path, shapes: Variables) -> Variables:
-    target = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
-    with ocp.StandardCheckpointer() as checkpointer:
-        return checkpointer.restore(storage.absolute(folder) / "weights", target)
+    """A part at a time, since Orbax holds all that it has read from the disk until it has decoded it."""
+    path, wanted, arrays = storage.absolute(folder) / "weights", traverse_util.flatten_dict(shapes), {}
+    ends = np.cumsum([leaf.size * leaf.dtype.itemsize for leaf in wanted.values()])
+    with ocp.PyTreeCheckpointer() as checkpointer:
+        for _, part in itertools.groupby(zip(wanted, ends // BYTES_AT_ONCE, strict=True), operator.itemgetter(1)):
+            target = traverse_util.unflatten_dict({name: np.empty(0, wanted[name].dtype) for name, _ in part})
+            options = ocp.checkpoint_utils.construct_restore_args(target)
+            asked = ocp.args.PyTreeRestore(target, restore_args=options, partial_restore=True)
+            restored = jax.tree.map(_in_own_pages, checkpointer.restore(path, args=asked))
+            arrays |= traverse_util.flatten_dict(restored)
+            gc.collect(1)  # Orbax's own copies are in cycles.
+    return traverse_util.unflatten_dict(arrays)
+
+
+def _in_own_pages(array: np.ndarray) -> np.ndarray:
+    """JAX can then use it on a CPU without a copy, and the system gets its memory back as soon as it is dropped."""
+    if array.nbytes < SMALLEST_MAPPED:
+        return array
+    pages = mmap.mmap(-1, array.nbytes, mmap.MAP_PRIVATE)
+    copy = np.frombuffer(pages, array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def checksum(variables: Variables) -> str:
     digest = hashlib.sha256()
     for name, value in sorted(traverse_util.flatten_dict(variables, sep="/").items()):
         digest.update(name.encode())
-        digest.update(value.tobytes())
+        digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
