@@ -46,6 +46,7 @@ def table() -> str:
         row("xception"),
         *(row("relaf_net", v) for v in relaf_net.VARIANTS),
         *(row("wavelet_csa", v) for v in wavelet_csa.VARIANTS),
+        *map(row, ("spsl", "f3net", "mesoinception")),
     ]
     return "\n".join(["| Model | Variant | Parameters | GFLOPs |", "|---|---|---:|---:|", *rows])
 

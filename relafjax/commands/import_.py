@@ -5,14 +5,20 @@ from pathlib import Path
 
 from etils import epath
 
+from relafjax.data.names import DatasetName
 from relafjax.errors import unknown
 from relafjax.runs.published.catalogue import PUBLISHED
 from relafjax.runs.published.importing import import_file
+from relafjax.system import plugins
 
 
 def run(args: argparse.Namespace) -> None:
     if not (published := PUBLISHED.get(args.name.lower())):
         raise unknown("published detector", args.name, PUBLISHED)
+    # DeepfakeBench's folder holds many benchmarks, and overlap is noticed by their own names.
+    benchmarks = [name for name in plugins.names("dataset") if name != "deepfakebench"]
+    if args.trained_on and DatasetName.parse(args.trained_on).builder not in benchmarks:
+        raise unknown("benchmark", args.trained_on, benchmarks)
     card = import_file(published, Path(args.file), epath.Path(args.output), args.trained_on)
     print(
         f"Imported to {args.output}. Its threshold is uncalibrated: see `relafjax calibrate`.",

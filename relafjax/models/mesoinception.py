@@ -1,4 +1,4 @@
-"""MesoInception-4 (Afchar et al., 2018): 29,000 weights that look at an image's middle scales."""
+"""MesoInception-4 (Afchar et al., 2018): a very small network that looks at an image's middle scales."""
 
 import functools
 

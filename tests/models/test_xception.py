@@ -49,6 +49,11 @@ def test_equals_keras_and_its_weights_reach_every_stream(keras_weights, monkeypa
             for part, arrays in merged["params"].items():
                 assert {isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(arrays)} == {not part.endswith(fresh)}
 
+    for name, depth in (("spsl", 0), ("spsl", 8), ("f3net", 8)):
+        network = registry.build({"name": name, "depth": depth})
+        merged = registry.overlay(contract.shapes(network, 256), network.load_pretrained(path))["params"]
+        assert all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves([merged["stem"], merged["trunk"]]))
+
 
 def test_a_wider_stem_answers_repeated_channels_as_the_original_does():
     kernel, patch = normal(3, 3, 3, 4), normal(3, 3, 3, seed=1)
