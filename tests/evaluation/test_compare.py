@@ -18,11 +18,11 @@ def compare(tmp_path, first, second, *options):
     return read_json(tmp_path / "c.json")
 
 
-@pytest.mark.parametrize(("seeds", "seed_spread"), [(1, 0), (3, 0), (3, 0.3)])
+@pytest.mark.parametrize(("seeds", "seed_spread"), [(1, 0), (3, 0), (2, 0.3), (3, 0.3)])
 def test_equal_detectors_are_seldom_told_apart(monkeypatch, seeds, seed_spread):
-    monkeypatch.setattr(intervals, "RESAMPLES", 50)
+    monkeypatch.setattr(intervals, "RESAMPLES", 200)
     monkeypatch.setattr(intervals, "BINS", 128)
-    random, found = np.random.default_rng(0), 0
+    random, found, by_percentiles = np.random.default_rng(0), 0, 0
     for _ in range(300):
         labels, sources, runs = simulate(random, [0] * 2 * seeds, seed_spread)
         aucs = [
@@ -30,6 +30,10 @@ def test_equal_detectors_are_seldom_told_apart(monkeypatch, seeds, seed_spread):
             for run in runs
         ]
         found += difference(aucs[:seeds], aucs[seeds:]).is_significant
+        drawn = np.array([auc.resamples for auc in aucs]).reshape(2, seeds, -1)
+        drawn = np.take_along_axis(drawn, random.integers(seeds, size=drawn.shape), 1).mean(1)
+        by_percentiles += np.percentile(drawn[0] - drawn[1], (2.5, 97.5)).prod() > 0
+    print(f"{seeds} seeds, spread {seed_spread}: {found / 300:.1%}, and by percentiles {by_percentiles / 300:.1%}")
     assert 0.01 <= found / 300 <= 0.08
 
 
