@@ -85,7 +85,8 @@ def scatter(title: str, points: np.ndarray, kinds: Sequence[str], first: str) ->
         axes.set_axis_off()
         order = np.random.default_rng(0).permutation(len(points))  # so that no kind hides another
         tints = np.select(list(members.values()), [key.colour for key in members], "")
-        axes.scatter(*points[order].T, np.clip(10_000 / len(points), 6, 25), tints[order], alpha=0.75, linewidths=0)
+        size = np.clip(10_000 / len(points), 6, 25)
+        axes.scatter(points[order, 0], points[order, 1], size, tints[order].tolist(), alpha=0.75, linewidths=0)
         for key in members:
             axes.plot([], [], "o", color=key.colour, markersize=3.5, gid="key")
 
