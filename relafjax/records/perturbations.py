@@ -17,6 +17,7 @@ from relafjax.records.sources import Source
 from relafjax.system import storage
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+LOOKAHEAD = 64  # frames. x264 looks 40 ahead of each that it encodes, and a frame may refer to one a few later.
 
 # Each distortion's parameter at levels 1 to 5.
 STRENGTHS = {
@@ -83,11 +84,14 @@ class Perturbation:
             raise UserError(f"A perturbation's level is from 0 to 5, not {self.level}.")
 
     @contextlib.contextmanager
-    def on(self, clip: Source) -> Iterator[Distortion]:
-        """A function that distorts this clip's frames, seeded by the clip's key and the frame's number."""
+    def on(self, clip: Source, window: int = 0) -> Iterator[Distortion]:
+        """A function that distorts this clip's frames, seeded by the clip's key and the frame's number.
+
+        Only the first `window` frames will be asked for (0: any).
+        """
         strength = STRENGTHS[self.kind][self.level - 1]
         if self.kind == "compression":
-            with _recompressed(clip, int(strength)) as distort:
+            with _recompressed(clip, int(strength), window) as distort:
                 yield distort
         else:
             seed = int(storage.digest(clip.key), 16)
@@ -95,14 +99,15 @@ class Perturbation:
 
 
 @contextlib.contextmanager
-def _recompressed(clip: Source, crf: int) -> Iterator[Distortion]:
-    """Encodes the whole clip with x264, and answers each frame with its copy."""
+def _recompressed(clip: Source, crf: int, window: int) -> Iterator[Distortion]:
+    """Encodes the clip with x264, as far as can affect the window, and answers each frame with its copy."""
     positions: dict[int, int] = {}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "copy.mp4")
         with contextlib.closing(open_footage(clip.files)) as footage, av.open(path, "w") as container:
             stream = container.add_stream("libx264", footage.rate, {"crf": str(crf), "threads": "1"})
-            for frame in filter(None, map(footage.read, range(footage.count))):
+            count = min(footage.count, window + LOOKAHEAD) if window else footage.count
+            for frame in filter(None, map(footage.read, range(count))):
                 height, width, _ = frame.rgb.shape
                 even = np.pad(frame.rgb, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
                 if not positions:

@@ -76,7 +76,9 @@ class Recipe:
         return pictures
 
     def _distortion(self, clip: Source) -> contextlib.AbstractContextManager[extract.Distortion]:
-        return self.perturbation.on(clip) if self.perturbation else contextlib.nullcontext(extract.unchanged)
+        if not self.perturbation:
+            return contextlib.nullcontext(extract.unchanged)
+        return self.perturbation.on(clip, 0 if self.ready_made else self.sampling.window)
 
     def _extract(self, footage: Footage, clip: Source, distort: extract.Distortion) -> extract.Extraction:
         if self.ready_made:

@@ -74,6 +74,13 @@ def test_compression_equals_encoding_the_video_at_that_crf(tmp_path, level, crf)
         np.testing.assert_array_equal(degrade(frames[4]), expected)
 
 
+def test_compressing_a_window_gives_the_frames_that_compressing_the_whole_video_does(tmp_path):
+    source = write_video(tmp_path / "a.mp4", [np.roll(portrait(n // 30)[::2, ::2], n, 1) for n in range(120)])
+    frames, compression = list(map(open_footage([source]).read, range(20))), Perturbation("compression", 2)
+    with compression.on(Clip(source, 0)) as whole, compression.on(Clip(source, 0), 20) as windowed:
+        np.testing.assert_array_equal(list(map(windowed, frames)), list(map(whole, frames)))
+
+
 @pytest.mark.parametrize("kind", ["blocks", "noise"])
 def test_randomness_is_fixed_by_the_clip_and_the_frame(kind):
     black = np.zeros((256, 256, 3))
