@@ -1,6 +1,7 @@
 """`relafjax prepare`: builds a dataset's records, and names each split's folder."""
 
 import argparse
+import dataclasses
 import logging
 
 from relafjax import config as configs
@@ -20,13 +21,13 @@ def run(args: argparse.Namespace) -> None:
         from relafjax.runs import settings  # It loads JAX, which preparing has no other use for.
 
         config = settings.from_parent(config, args.overrides)
-    needed = args.split[0] if args.split else "train"
-    dataset = setup.catalogue(config).open(f"{args.dataset}@{args.source}", trained_on=True, needed=needed)
+    catalogue = dataclasses.replace(setup.catalogue(config), recalls=False)
+    dataset = catalogue.open(f"{args.dataset}@{args.source}", trained_on=True)
     with setup.open_runner(config) as runner:
         for split in args.split or [split for split in SPLITS if dataset.clips(split)]:
             print(f"{split}: {dataset.prepare(split, runner).folder}")
             # Training measures its threshold on val. Calibrating does too, or on all of a dataset that has no splits.
-            for_threshold = getattr(args, "every_face", False) or split == "val" or not dataset.builder.has_own_splits
+            for_threshold = args.every_face or split == "val" or not dataset.builder.has_own_splits
             if for_threshold and not dataset.builder.ready_made:
                 records = dataset.records_as_predicted(split, runner)
                 log.info("%s %s, every face: %s", dataset.name, split, records.summary())

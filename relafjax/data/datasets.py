@@ -215,16 +215,16 @@ class Catalogue:
         try:
             if not source:
                 raise _not_found(builder_class, name.source_key)
-            if self.recalls and not builder.clips(needed):
-                inventory = recall.choose(builder, needed, is_named=True)
-                if inventory and inventory.checksums(needed):
-                    builder.recall(inventory, self._lacking(name, inventory))
+            if self.recalls and not builder.clips(needed):  # That split alone may have been deleted.
+                with contextlib.suppress(UserError):
+                    if (inventory := recall.choose(builder, needed, is_named=True)) and inventory.checksums(needed):
+                        builder.recall(inventory, _lacking(name, inventory))
         except Absent:
             # The default place for records gathers all that a user has ever prepared, so it implies no folder.
             is_implied = source or builder.is_benchmark or self.records
             if not (self.recalls and is_implied and (inventory := recall.choose(builder, needed, bool(source)))):
                 raise
-            builder.recall(inventory, self._lacking(name, inventory))
+            builder.recall(inventory, _lacking(name, inventory))
         return Dataset(text, builder, self.test_subsets, workers=self.workers)
 
     def open_test_set(self, text: str, seen: Seen) -> Dataset:
@@ -263,13 +263,14 @@ class Catalogue:
         default = self.sources.get(key) or builder.default_source(self.sources)
         return default or (root and layout.find(Path(root).expanduser(), *builder.FOLDERS, key))
 
-    def _lacking(self, name: DatasetName, inventory: Inventory) -> str:
-        dataset = name._replace(source="")
-        command = shlex.join(["relafjax", "prepare", str(dataset), inventory.listing.source])
-        return (
-            f"The files of {dataset} are not there, and its records lack crops that this needs: a split, a shard, or "
-            f"another size, crop or sampling. Where the files are, run `{command}` with the same settings."
-        )
+
+def _lacking(name: DatasetName, inventory: Inventory) -> str:
+    dataset = name._replace(source="")
+    command = shlex.join(["relafjax", "prepare", str(dataset), inventory.listing.source])
+    return (
+        f"The files of {dataset} are not there, and its records lack crops that this needs: a split, a shard, or "
+        f"another size, crop or sampling. Where the files are, run `{command}` with the same settings."
+    )
 
 
 def _not_found(builder: type[ClipBuilder], key: str) -> Absent:

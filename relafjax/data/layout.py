@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from relafjax.errors import UserError
-from relafjax.media.decode import frame_number
+from relafjax.media.images import frame_number
 from relafjax.media.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_media
 
 

@@ -11,8 +11,9 @@ import cv2
 import numpy as np
 
 from relafjax.errors import UserError, unknown
-from relafjax.media.decode import Frame, Unreadable, open_footage
+from relafjax.media.decode import open_footage
 from relafjax.media.extract import Distortion
+from relafjax.media.footage import Frame, Unreadable
 from relafjax.records.sources import Source
 from relafjax.system import storage
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from relafjax.errors import UserError
-from relafjax.media.decode import Unreadable
+from relafjax.media.footage import Unreadable
 from relafjax.media.workers import Workers
 from relafjax.records.crops import Crops, Example
 from relafjax.records.reading import Records

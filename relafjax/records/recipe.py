@@ -10,8 +10,10 @@ import numpy as np
 
 from relafjax.media import detect, extract, thumbnails
 from relafjax.media.crop import crop_face
-from relafjax.media.decode import Footage, Unreadable, frame_number, open_footage
+from relafjax.media.decode import open_footage
 from relafjax.media.detect import Face
+from relafjax.media.footage import Footage, Unreadable
+from relafjax.media.images import frame_number
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.records.perturbations import Perturbation
 from relafjax.records.sources import Source

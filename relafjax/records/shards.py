@@ -12,7 +12,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from etils import epath
 
 from relafjax.errors import UserError
-from relafjax.media.decode import MachineFailure, Unreadable
+from relafjax.media.footage import MachineFailure, Unreadable
 from relafjax.media.workers import Workers
 from relafjax.records.reading import FEATURES, Outcome, beside
 from relafjax.records.recipe import Recipe

@@ -93,6 +93,18 @@ def test_what_was_not_prepared_is_refused_with_the_command_that_makes_it(benchma
     assert not (tmp_path / "run/checkpoints").exists()
 
 
+def test_a_model_is_calibrated_without_the_videos(benchmark, tmp_path):
+    videos = tmp_path / "videos"
+    for person in range(70, 76):
+        trees.film(videos / f"real/{person}.mp4", person)
+    assert prepare("folder", videos, tmp_path / "records") == 0
+    command = ["calibrate", str(benchmark / "beside"), "folder", str(videos), OWN, "--fpr=0.5"]
+    assert main([*command, f"--output={tmp_path}/beside"]) == 0
+    shutil.rmtree(videos)
+    assert main([*command, f"--output={tmp_path}/alone", f"--config.data.records={tmp_path}/records"]) == 0
+    assert model_of(tmp_path / "alone") == model_of(tmp_path / "beside") != model_of(benchmark / "beside")
+
+
 def test_a_threshold_can_be_measured_on_any_part_of_val_and_on_other_splits_only_if_asked_for(benchmark):
     dataset = opened("faceforensics", benchmark / "copy")
     records = dataset.records_as_predicted("val", methods=["FaceSwap"], most=1)
@@ -142,6 +154,12 @@ def test_records_never_stand_in_for_other_files(photos, tmp_path, monkeypatch):
     (photos / "fake").rename(photos / "b")
     with pytest.raises(UserError, match="no folder named for real or fake"):
         opened(f"folder/crops@{photos}", records)
+
+
+def test_a_folder_that_lacks_a_split_is_not_taken_for_another(photos, tmp_path):
+    scenes.photos(tmp_path / "other/test", 4, first=100)
+    dataset = opened(f"folder/crops@{tmp_path}/other", tmp_path / "records")
+    assert (dataset.has_files, len(dataset.clips("train")), len(dataset.clips("test"))) == (True, 0, 4)
 
 
 def test_a_manifest_may_stay_or_move_but_not_change(tmp_path):

@@ -8,7 +8,8 @@ from relafjax.batches import pipeline
 from relafjax.data.clips import Clip
 from relafjax.data.datasets import Catalogue
 from relafjax.media import detect
-from relafjax.media.decode import Frame, open_footage
+from relafjax.media.decode import open_footage
+from relafjax.media.footage import Frame
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.records.perturbations import Perturbation
 from relafjax.records.recipe import Recipe
