@@ -2,7 +2,7 @@
 
     python -m experiments.bucket_pod [--hosts=16] [--config.KEY=VALUE ...]
 
-The bucket allows one write a second to a name, and adds 50 ms to each request. Each host takes about 0.7 GB.
+The bucket allows one write a second to a name, and adds 50 ms to each request. Each host takes up to 0.9 GB.
 """
 
 import argparse
