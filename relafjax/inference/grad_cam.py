@@ -1,4 +1,8 @@
-"""Grad-CAM (Selvaraju et al., 2017) for any Flax model: where a crop raises the logit of fake."""
+"""Where a crop raises the logit of fake, for any Flax model.
+
+This is Grad-CAM (Selvaraju et al., 2017) with each position's own gradient, as in HiResCAM (Draelos and Carin, 2020).
+The two agree where a head averages its map. Elsewhere, the mean gradient credits positions that the model never read.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +23,7 @@ def grad_cam(model: nn.Module, variables: contract.Variables, crops: jax.Array) 
     It is drawn from the maps that the model marks with `FeatureMap`; without any, from the last map that a submodule
     returns; and without that, from the input.
     """
-    images = contract.normalise(crops)
+    images = contract.normalise(jnp.asarray(crops))
 
     def run(offsets: Offsets) -> tuple[jax.Array, Offsets]:
         maps, marked = {-1: images}, []
@@ -42,7 +46,7 @@ def grad_cam(model: nn.Module, variables: contract.Variables, crops: jax.Array) 
     gradients, maps = jax.grad(run, has_aux=True)(zeros)
     heat = jnp.zeros(images.shape[:3])
     for index, x in maps.items():
-        evidence = (x.astype(jnp.float32) * gradients[index].mean((1, 2), jnp.float32, keepdims=True)).sum(-1)
+        evidence = (x.astype(jnp.float32) * gradients[index]).sum(-1)
         # Scaled by area, so that each stream counts by its share of the logit.
         heat += jax.image.resize(evidence, heat.shape, "bilinear") * evidence[0].size
     heat = jax.nn.relu(heat)

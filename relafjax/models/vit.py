@@ -1,5 +1,6 @@
 """A frozen, pretrained vision transformer, of which by default only the LayerNorms and a head are trained."""
 
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -31,6 +32,15 @@ def dense(x: jax.Array, features: int, *names: str) -> jax.Array:
     """The named layers of the calling module, side by side, as one product."""
     kernels, biases = zip(*(FrozenWeights(features, name=name)(x.shape[-1]) for name in names), strict=True)
     return ops.affine(x, jnp.concatenate(kernels, -1), jnp.concatenate(biases))
+
+
+def marked(patches: jax.Array) -> jax.Array:
+    """For heat maps: the patches as the last attention reads them.
+
+    That is after their norm. Before it, a token's scale changes nothing, so its product with its gradient is zero.
+    """
+    batch, count, features = patches.shape
+    return FeatureMap()(patches.reshape(batch, math.isqrt(count), -1, features)).reshape(patches.shape)
 
 
 class Layer(nn.Module):
@@ -67,7 +77,7 @@ class Block(Layer):
         features = x.shape[-1]
         y = nn.LayerNorm(self.epsilon, dtype=self.dtype, name="attention_norm")(x)
         if self.class_only:
-            x = x[:, :1]
+            x, y = x[:, :1], jnp.concatenate([y[:, :1], marked(y[:, 1:])], 1)
             parts = [dense(y[:, :1], features, "query"), *jnp.split(dense(y, features, "key", "value"), 2, -1)]
         else:
             parts = jnp.split(dense(y, features, "query", "key", "value"), 3, -1)
@@ -81,7 +91,7 @@ class Pool(Layer):
     def __call__(self, x: jax.Array) -> jax.Array:
         batch, _, features = x.shape
         query = jnp.broadcast_to(frozen(self, "query", features).astype(self.dtype), (batch, 1, features))
-        key, value = jnp.split(dense(x.astype(self.dtype), features, "key", "value"), 2, -1)
+        key, value = jnp.split(dense(marked(x).astype(self.dtype), features, "key", "value"), 2, -1)
         return self.plus_mlp(self.attend(query, key, value).astype(jnp.float32))
 
 
@@ -120,10 +130,7 @@ class ViT(nn.Module):
 
         sizes = (self.heads, self.hidden, self.activation, self.epsilon, self.dtype)
         for index in range(self.layers):
-            if last := index == self.layers - 1:  # the last point at which the patches still reach the class token
-                patches = FeatureMap()(x[:, -(grid**2) :].reshape(batch, grid, grid, self.features))
-                x = jnp.concatenate([x[:, : -(grid**2)], jax.lax.collapse(patches, 1, 3)], 1)
-            x = Block(*sizes, class_only=last and not family.pool, name=f"block{index}")(x)
+            x = Block(*sizes, class_only=index == self.layers - 1 and not family.pool, name=f"block{index}")(x)
 
         norm = nn.LayerNorm(self.epsilon, name="norm")
         token = Pool(*sizes, name="pool")(norm(x))[:, 0] if family.pool else norm(x[:, 0])

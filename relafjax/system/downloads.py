@@ -27,7 +27,7 @@ def downloader(what: str) -> Any:
     from relafjax.system.progress import progress_bar
 
     bar = progress_bar(f"Downloading {what}", 1, "B", leave=False)  # Pooch sets its total.
-    bar.unit_scale = True
+    bar.unit_scale, bar.reset = True, bar.close  # It also resets it at the end, which would show 0%.
     pooch.get_logger().setLevel("WARNING")
     return pooch.HTTPDownloader(progressbar=bar, chunk_size=2**20, timeout=30)
 

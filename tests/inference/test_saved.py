@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT, portrait, read_json, variables_for
+from helpers import ROOT, normal, portrait, read_json, variables_for
 from own_models import Linear
 
 import relafjax
@@ -17,6 +17,7 @@ from relafjax.inference.forward import crop_logits
 from relafjax.inference.grad_cam import grad_cam
 from relafjax.main import main
 from relafjax.models import FeatureMap, registry
+from relafjax.runs import weights
 from relafjax.runs.saved import Card, SavedModel
 from relafjax.system import runtime
 
@@ -75,6 +76,17 @@ def test_each_network_exports_with_a_symbolic_batch_and_has_heat_maps(name):
     assert heat.shape == (3, 64, 64)
     np.testing.assert_allclose(np.maximum(heat, opposite).max((1, 2)), 1, rtol=1e-6)
     assert (heat.min(), (heat * opposite).max()) == (0, 0)
+
+
+def test_weights_that_are_read_in_parts_are_whole_and_aligned(tmp_path, monkeypatch):
+    monkeypatch.setattr(weights, "BYTES_AT_ONCE", 3000)
+    monkeypatch.setattr(weights, "SMALLEST_MAPPED", 100)
+    variables = {"params": {f"layer{n}": {"kernel": normal(20, 30, seed=n).T, "step": np.array(n, np.int32)} for n in range(4)}}
+    weights.write(tmp_path, variables)
+    found = weights.read(tmp_path, jax.eval_shape(lambda: variables))
+    np.testing.assert_equal(found, variables)
+    assert weights.checksum(found) == weights.checksum(variables)
+    assert all(layer["kernel"].ctypes.data % 64 == 0 for layer in found["params"].values())
 
 
 def test_a_model_file_cannot_make_us_import_anything(model, tmp_path, monkeypatch):

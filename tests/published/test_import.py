@@ -117,7 +117,7 @@ def test_what_is_no_checkpoint_gets_a_message(content, tmp_path, capsys):
 def test_a_pth_without_pytorch_says_what_to_install(tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     (tmp_path / "best.pth").write_bytes(b"PK")
-    assert "relafjax[torch]" in refusal(MESO, tmp_path / "best.pth", capsys)
+    assert "pip install -U torch" in refusal(MESO, tmp_path / "best.pth", capsys)
 
 
 @pytest.mark.parametrize(("prefix", "zipped"), [("", True), ("module.", False)])

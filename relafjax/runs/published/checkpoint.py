@@ -100,7 +100,7 @@ def _open_pickle(path: Path) -> Opened:
 
 
 def import_torch(purpose: str) -> Any:
-    advice = f"{purpose} needs PyTorch 2.6 or later: pip install 'relafjax[torch]'."
+    advice = f"{purpose} needs PyTorch 2.6 or later: pip install -U torch."
     try:
         import torch
     except ImportError as error:

@@ -65,6 +65,6 @@ def _gend_normalises(checkpoint: Checkpoint) -> bool:
     options, beside = checkpoint.options, checkpoint.path.with_name("config.json")
     if not options and beside.is_file() and (config := storage.read_json(beside)).get("model_type") == "GenD":
         options = config
-    if (head := options.get("head", "LinearNorm")) not in GEND_HEADS:
+    if (head := options.get("head", "linear") if options else "LinearNorm") not in GEND_HEADS:
         raise Misfit(f"its head is {head}, not {' or '.join(GEND_HEADS)}")
     return GEND_HEADS[head]

@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import pkgutil
+import shlex
 import shutil
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def import_file(published: Published, file: Path, folder: epath.Path, trained_on
         },
     }
     caveats = [
-        f"faces are found by YuNet, where the model's authors use {published.their_faces}",
+        f"faces in videos and photos are found by YuNet, where its authors use {published.their_faces}",
         "the choice of a video's frames and faces, and its score from theirs, are relafjax's and not the authors'",
     ]
     training = {
@@ -72,23 +73,20 @@ def fetched(published: Published) -> epath.Path:
     folder = home / "model"
     if (folder / CARD_FILE).exists():
         return epath.Path(folder)
-    by_hand = f"run `relafjax import {published.name} FILE --output={folder}`"
+    by_hand = f"run `relafjax import {published.name} FILE --output={shlex.quote(str(folder))}`"
     if not published.is_fetched:
         raise UserError(f"relafjax cannot download and check {published.name}. Get {published.url} and {by_hand}.")
     if published.url.endswith(".pth") and not importlib.util.find_spec("torch"):
-        raise UserError(f"{published.name} is a PyTorch file. To read it once: pip install 'relafjax[torch]'.")
+        raise UserError(f"{published.name} is a PyTorch file. To read it once: pip install torch.")
 
     with locks.held(home, lambda: log.info("Waiting for another task to fetch %s", published.name)):
         if not (folder / CARD_FILE).exists():
-            log.warning(
-                "Fetching %s (%s MB) into %s. %s", published.name, f"{published.megabytes:,}", home, published.terms
-            )
-            file = home / "download" / published.checksum
-            if not file.exists():
+            size = f"{published.megabytes:,} MB"
+            log.warning("Fetching %s (%s) into %s. %s", published.name, size, home, published.terms)
+            download = downloads.Download(published.name, "", published.address, published.checksum, advice=by_hand)
+            if not (file := home / "download" / published.checksum).exists():
                 shutil.rmtree(file.parent, ignore_errors=True)  # what a killed task left
-                downloads.Download(published.name, "", published.address, published.checksum, advice=by_hand).fetch(
-                    file
-                )
+                download.fetch(file)
             shutil.rmtree(folder, ignore_errors=True)
             # Alone in a process, since Orbax would wait for every host of this one. Its memory is then given back too.
             with loky.ProcessPoolExecutor(1, env={"JAX_PLATFORMS": "cpu"}) as process:
