@@ -15,10 +15,12 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from relafjax.inference.forward import crop_logits
 from relafjax.inference.grad_cam import grad_cam
+from relafjax.media.crop import resize
 from relafjax.models import contract, hub, registry
 from relafjax.system import runtime
 from relafjax.system.progress import progress_bar
@@ -78,8 +80,8 @@ def prepare(name: str, files: list[Path]) -> tuple[nn.Module, contract.Variables
     size = VIT_SIZE if is_vit else SIZE
     settings = hub.architecture(BACKBONE) if is_vit else {"width": 0.0625, "depth": 1}
     model = registry.build({"name": name, "size": size, **settings})
-    reals = np.stack([cv2.resize(cv2.imread(str(file)), (size, size), interpolation=cv2.INTER_AREA) for file in files])
-    reals, given = reals[..., ::-1], registry.pretrained_variables(model, BACKBONE if is_vit else "none")
+    reals = np.stack([resize(np.asarray(Image.open(file).convert("RGB")), size) for file in files])
+    given = registry.pretrained_variables(model, BACKBONE if is_vit else "none")
     return model, trained(model, given, reals[HELD_OUT:], STEPS), reals[:HELD_OUT]
 
 

@@ -81,7 +81,9 @@ def test_each_network_exports_with_a_symbolic_batch_and_has_heat_maps(name):
 def test_weights_that_are_read_in_parts_are_whole_and_aligned(tmp_path, monkeypatch):
     monkeypatch.setattr(weights, "BYTES_AT_ONCE", 3000)
     monkeypatch.setattr(weights, "SMALLEST_MAPPED", 100)
-    variables = {"params": {f"layer{n}": {"kernel": normal(20, 30, seed=n).T, "step": np.array(n, np.int32)} for n in range(4)}}
+    variables = {
+        "params": {f"layer{n}": {"kernel": normal(20, 30, seed=n).T, "step": np.array(n, np.int32)} for n in range(4)}
+    }
     weights.write(tmp_path, variables)
     found = weights.read(tmp_path, jax.eval_shape(lambda: variables))
     np.testing.assert_equal(found, variables)
