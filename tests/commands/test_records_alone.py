@@ -99,9 +99,9 @@ def test_a_model_is_calibrated_without_the_videos(benchmark, tmp_path):
         trees.film(videos / f"real/{person}.mp4", person)
     assert prepare("folder", videos, tmp_path / "records") == 0
     command = ["calibrate", str(benchmark / "beside"), "folder", str(videos), OWN, "--fpr=0.5"]
-    assert main([*command, f"--output={tmp_path}/beside"]) == 0
+    assert main([*command, f"--output={tmp_path}/beside/model"]) == 0
     shutil.rmtree(videos)
-    assert main([*command, f"--output={tmp_path}/alone", f"--config.data.records={tmp_path}/records"]) == 0
+    assert main([*command, f"--output={tmp_path}/alone/model", f"--config.data.records={tmp_path}/records"]) == 0
     assert model_of(tmp_path / "alone") == model_of(tmp_path / "beside") != model_of(benchmark / "beside")
 
 
