@@ -129,6 +129,16 @@ def test_files_that_a_model_has_seen_are_left_out_without_the_files(photos, tmp_
     assert 10 < results(tmp_path / "other-alone")[1][0]["left_out"] <= 20
 
 
+def test_a_perturbed_set_scores_the_same_whether_it_is_stored_or_not(photos, tmp_path):
+    records, blurred = tmp_path / "records", "folder/crops+blur5"
+    assert train(f"folder/crops@{photos}", records, tmp_path / "run", **{"data.test": f"{blurred}@{photos}"}) == 0
+    assert len(list(records.glob("relafjax/*/test-*"))) == 1
+    assert prepare(blurred, photos, records) == 0
+    shutil.rmtree(photos)
+    assert evaluate(tmp_path / "run", blurred, photos, records, tmp_path / "out") == 0
+    assert results(tmp_path / "out") == results(tmp_path / "run")
+
+
 def test_a_division_that_leaks_is_refused_without_the_files(tmp_path, capsys):
     scenes.frames(tmp_path / "data", "{label}/{hash}.png")
     assert prepare("folder/crops/photos", tmp_path / "data", tmp_path / "records") == 0
