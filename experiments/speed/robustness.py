@@ -28,7 +28,7 @@ def measure(clips: list[Clip], levels: list[int]) -> None:
         seconds[key] += time.process_time() - start
         return result
 
-    def prepare_and_read(recipe: Recipe, clip: Clip) -> tuple[list[np.ndarray], int]:
+    def prepare_and_read(recipe: Recipe, clip: Clip) -> tuple[list[Any], int]:
         pngs = [crop.png for crop in recipe.crops(clip)[0]]
         return [cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR_RGB) for png in pngs], sum(map(len, pngs))
 

@@ -157,10 +157,7 @@ class Records:
         shard, position = self.places[start].tolist()
         if not (path := beside(self.shards[shard].path, "faces")).exists():
             return [None] * count
-        return [
-            Face(**{name: np.array(value) if isinstance(value, list) else value for name, value in fields.items()})
-            for fields in storage.read_json(path)[position : position + count]
-        ]
+        return list(map(_face, storage.read_json(path)[position : position + count]))
 
     def rows(self, methods: Collection[str] = ()) -> np.ndarray:
         """The records of real clips, and of fakes made by these methods (by any, if none is named)."""
@@ -177,3 +174,8 @@ class Records:
             skipped = ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items()))
             text += f"; skipped {skipped} (see {self.folder / 'coverage.csv'})"
         return text
+
+
+def _face(fields: dict[str, Any]) -> Face:
+    arrays: dict[str, Any] = {name: np.array(value) for name, value in fields.items() if isinstance(value, list)}
+    return Face(**fields | arrays)
