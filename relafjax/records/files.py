@@ -60,7 +60,8 @@ class Files:
         def read(size: int, stamp: str) -> Content:
             if (known := self.known.get(path)) and known.stamp == stamp:
                 return known
-            return Content(*(_hash(path, size, stamp, way) for way in (_is_sampled(path, size), False)), stamp)
+            digest = _hash(path, size, stamp, _is_sampled(path, size))
+            return Content(digest, _hash(path, size, stamp, False), stamp)
 
         return _if_readable(path, read) or Content()
 
