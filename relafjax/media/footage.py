@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-MAX_PIXELS = 120_000_000
+MAX_PIXELS = 256_000_000  # a phone takes 200 million
 USABLE_SHARE = 0.5  # of footage that is cut short or damaged, below which it is unreadable
 MACHINE_ERRORS = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
 

@@ -140,11 +140,12 @@ def to_rgb(image: Image.Image) -> np.ndarray:
 def _lenient() -> Iterator[None]:
     """For headers: passes over a huge colour profile, or a comment's wrong checksum. On pixels it would hide a cut."""
     with _OPENING, warnings.catch_warnings(action="ignore"):
-        before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, True
+        before = ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
+        ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = True, MAX_PIXELS
         try:
             yield
         finally:
-            ImageFile.LOAD_TRUNCATED_IMAGES = before
+            ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = before
 
 
 def _regardless(step: Callable[[], None]) -> Callable[[], None]:

@@ -192,6 +192,8 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
             stream: Any = container.streams.best("video")
             if stream is None or stream.codec_context is None:
                 raise Unreadable("no video in a known codec")
+            if stream.disposition & av.stream.Disposition.dependent:  # FFmpeg would give one tile.
+                raise Unreadable("a tiled image whose layout is damaged")
             check_pixels(stream.codec_context.width, stream.codec_context.height)
             stream.codec_context.thread_count = 1  # Files are decoded side by side.
             stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}

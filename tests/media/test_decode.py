@@ -17,6 +17,7 @@ from relafjax.media.decode import open_footage
 from relafjax.media.footage import Unreadable
 from relafjax.media.settings import Sampling
 from relafjax.media.suffixes import find_media
+from relafjax.media.video import Video
 
 
 def numbered_frames(count):
@@ -184,6 +185,8 @@ def test_a_tiled_heic_is_read_whole(tmp_path):
     pillow_heif.from_pillow(Image.fromarray(picture)).save(file := io.BytesIO(), quality=95, tile_size=128)
     assert b"grid" in file.getvalue()
     assert np.abs(still(tmp_path, file.getvalue()) - picture.astype(int)).mean() < 3
+    with pytest.raises(Unreadable, match="tiled image"):
+        Video(tmp_path / "still")
 
 
 @pytest.mark.parametrize("kind", ["AVIF", "JPEG", "PNG", "WEBP", "TIFF"])
@@ -235,9 +238,9 @@ def test_an_animation_that_is_cut_short_gives_what_is_there(tmp_path):
 
 
 def test_too_many_pixels_are_refused_before_decoding(tmp_path, monkeypatch):
-    Image.new("1", (12_000, 11_000)).save(tmp_path / "huge.png")
+    Image.new("1", (17_000, 16_000)).save(tmp_path / "huge.png")
     monkeypatch.setattr(images, "to_rgb", None)
-    with pytest.raises(Unreadable, match="limit of 120,000,000 pixels"):
+    with pytest.raises(Unreadable, match="limit of 256,000,000 pixels"):
         open_footage([tmp_path / "huge.png"])
 
 
