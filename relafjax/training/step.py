@@ -25,7 +25,7 @@ from relafjax.training.schedule import Schedule
 from relafjax.training.tuning import Tuning
 
 Batch = dict[str, jax.Array]
-Prepared = list[jax.Array]  # the fixed weights, as the step uses them
+Prepared = tuple[list[jax.Array], jax.Array]  # the fixed weights as the step uses them, and the seed
 Figures = dict[str, jax.Array]  # of one step, for the training curves
 Totals = dict[str, metrics.Average]  # of several
 
@@ -58,19 +58,24 @@ class Trainer:
         """On the host. Only those that are not `given` are drawn."""
         flat = traverse_util.flatten_dict(given)
 
-        def missing() -> Variables:
-            drawn = traverse_util.flatten_dict(contract.random_variables(self.model, self.size, self._key(0)))
+        def missing(seed: jax.Array) -> Variables:
+            drawn = traverse_util.flatten_dict(contract.random_variables(self.model, self.size, _key(seed, 0)))
             return traverse_util.unflatten_dict({path: array for path, array in drawn.items() if path not in flat})
 
-        return traverse_util.unflatten_dict(traverse_util.flatten_dict(jax.device_get(jax.jit(missing)())) | flat)
+        return traverse_util.unflatten_dict(
+            traverse_util.flatten_dict(jax.device_get(jax.jit(missing)(self.seed))) | flat
+        )
 
     def initial_state(self, changing: Variables) -> State:
         return jax.jit(self._state, out_shardings=self.devices.shardings(self.state_shapes))(changing)
 
     def prepare(self, fixed: Variables) -> Prepared:
-        """Casts them to the compute type, and joins those that share an input."""
+        """Casts them to the compute type, and joins those that share an input.
+
+        The seed is an argument of each program, not a constant in it, so that runs of several seeds compile once.
+        """
         shardings = self.devices.shardings(self.prepared_shapes)
-        return jax.jit(self._network.prepare, out_shardings=shardings)(self.devices.place(fixed))
+        return jax.jit(self._prepare, out_shardings=shardings)(*self.devices.place((fixed, np.int32(self.seed))))
 
     def no_totals(self) -> Totals:
         """On the host."""
@@ -99,14 +104,17 @@ class Trainer:
 
     @functools.cached_property
     def prepared_shapes(self) -> Prepared:
-        return jax.eval_shape(self._network.prepare, self.tuning.divide(self._shapes)[1])
+        return jax.eval_shape(self._prepare, self.tuning.divide(self._shapes)[1], np.int32(0))
+
+    def _prepare(self, fixed: Variables, seed: jax.Array) -> Prepared:
+        return self._network.prepare(fixed), seed
 
     def _step(self, prepared: Prepared, state: State, totals: Totals, batch: Batch) -> tuple[State, Totals]:
-        train = self.schedule.train
-        images = jax.vmap(self.augment.example, in_axes=(None, 0))(self._key(1), batch)
+        train, seed = self.schedule.train, prepared[1]
+        images = jax.vmap(self.augment.example, in_axes=(None, 0))(_key(seed, 1), batch)
         batch = {"image": contract.normalise(images), "label": batch["label"]}
         gradients = self._gradients if train.accumulate == 1 else self._accumulated_gradients
-        grads, (others, figures) = gradients(prepared, state, batch, jax.random.fold_in(self._key(2), state.step))
+        grads, (others, figures) = gradients(prepared, state, batch, jax.random.fold_in(_key(seed, 2), state.step))
 
         norm = jnp.linalg.norm(ravel_pytree(grads)[0])  # Joined first, they take a few launches instead of one each.
         if train.clip_norm:
@@ -164,7 +172,7 @@ class Trainer:
 
     def _apply(self, prepared: Prepared, state: State, batch: Batch, key: jax.Array) -> tuple[Output, Variables]:
         # Sharded weights are gathered whole, so that the maps stay split by row alone.
-        weights = jax.lax.with_sharding_constraint((prepared, state.variables), self.devices.replicated)
+        weights = jax.lax.with_sharding_constraint((prepared[0], state.variables), self.devices.replicated)
         return self._network(*weights, jax.lax.with_sharding_constraint(batch["image"], self.devices.by_row), key)
 
     @functools.cached_property
@@ -179,7 +187,7 @@ class Trainer:
         (changing, fixed), train = self.tuning.divide(self._shapes), self.schedule.train
         images = jax.ShapeDtypeStruct((train.batch_size // train.accumulate, self.size, self.size, 3), jnp.float32)
         with self.form.on(self.devices.mesh).in_use():
-            return Hoisted(network, fixed, changing, images, jax.eval_shape(self._key, 0))
+            return Hoisted(network, fixed, changing, images, jax.eval_shape(_key, 0, 0))
 
     @property
     def _loss_names(self) -> list[str]:
@@ -193,8 +201,9 @@ class Trainer:
         params = others.pop("params")
         return State(jnp.zeros((), jnp.int32), params, others, self.schedule.optimizer().init(params))
 
-    def _key(self, purpose: int) -> jax.Array:
-        return jax.random.fold_in(jax.random.key(self.seed), purpose)
+
+def _key(seed: jax.Array, purpose: int) -> jax.Array:
+    return jax.random.fold_in(jax.random.key(seed), purpose)
 
 
 @jax.jit

@@ -47,7 +47,7 @@ def test_only_the_chosen_weights_have_gradients_or_optimiser_state(tune, trained
 
 
 def test_the_step_gets_its_frozen_kernels_cast_and_joined():
-    prepared = trainer_for(ViT(layers=2, dtype="bfloat16"), 224).prepared_shapes
+    prepared = trainer_for(ViT(layers=2, dtype="bfloat16"), 224).prepared_shapes[0]
     kernels = [(array.shape, array.dtype.name) for array in prepared if array.ndim == 2 and array.shape[0] == 384]
     assert kernels == [((384, features), "bfloat16") for features in (1152, 384, 1536, 384, 768, 384, 1536)]
 
