@@ -7,7 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit, logit
 
-STRETCH = 1 / 4  # of the sampled frames
+STRETCH = 1 / 4  # of a person's faces
+SHORTEST = 5  # faces in a stretch, unless a quarter of the sampled frames is less
 
 
 class Judged(NamedTuple):
@@ -35,7 +36,8 @@ def judge(people: np.ndarray, scores: np.ndarray, sampled: int) -> list[Judged]:
         groups.append((passing, True))
 
     def medians(values: np.ndarray) -> np.ndarray:
-        return np.quantile(sliding_window_view(values, min(stretch, len(values))), 0.5, axis=1, method="lower")
+        length = min(stretch, len(values), max(SHORTEST, math.ceil(STRETCH * len(values))))
+        return np.quantile(sliding_window_view(values, length), 0.5, axis=1, method="lower")
 
     return [Judged(faces, medians(scores[faces]), is_passing) for faces, is_passing in groups]
 

@@ -13,8 +13,11 @@ from relafjax.media.detect import Face
 # A face joins a track if the two costs, of place and of looks, come to less than MOST_COST.
 MOST_COST = 3.0
 FAR = 1.2  # face sides, beyond which a place costs no more: one who looks the same is known anywhere
-LOOK_UNIT = 0.2  # costs as much as one side. On film, one person's looks stay within 0.4, and two differ by over 0.55.
+LOOK_UNIT = 0.23  # costs as much as one side. On film, one person's looks stay within 0.35, and most differ by 0.6.
 RECENT = 4  # sightings that give a track's motion and looks
+# From 32 levels of a colour to 8 bins that overlap, so that a flicker does not move a whole cheek to another bin.
+_BINS = np.exp(-(((np.arange(32)[:, None] - np.linspace(0, 31, 8)) / 2) ** 2) / 2)
+_BINS /= _BINS.sum(1, keepdims=True)
 
 
 class Sighting(NamedTuple):
@@ -26,8 +29,10 @@ class Sighting(NamedTuple):
 
 def look_of(crop: np.ndarray) -> np.ndarray:
     """The root of its colours' shares, which hardly changes with the pose or the framing."""
-    counts = cv2.calcHist([cv2.resize(crop, (48, 48))], [0, 1, 2], None, [8] * 3, [0, 256] * 3).ravel()
-    return np.sqrt(counts / counts.sum())
+    counts: np.ndarray = cv2.calcHist([cv2.resize(crop, (48, 48))], [0, 1, 2], None, [32] * 3, [0, 256] * 3)
+    for _ in range(3):
+        counts = np.tensordot(counts, _BINS, (0, 0))
+    return np.sqrt(counts / counts.sum()).ravel()
 
 
 def main_person(sightings: Sequence[Sighting]) -> list[int]:

@@ -60,6 +60,10 @@ class Packets:
 
 
 class Video(Footage):
+    _frames: Iterator[tuple[int, av.VideoFrame | None]]  # each with its position; None for a damaged one
+    _position: int
+    _frame: av.VideoFrame | None
+
     def __init__(self, path: Path) -> None:
         self._path, self._open_file, self._reformatter = path, contextlib.ExitStack(), VideoReformatter()
         with _opened(path) as (container, stream):
@@ -108,8 +112,7 @@ class Video(Footage):
     def _rewind(self) -> None:
         self.close()
         container, self._stream = self._open_file.enter_context(_opened(self._path))
-        self._position, self._wanted = -1, 0
-        self._frame: av.VideoFrame | None = None
+        self._position, self._frame, self._wanted = -1, None, 0
         self._frames = self._timed_frames(container) if self._by_time else self._counted_frames(container)
 
     def _timed_frames(self, container: Any) -> Iterator[tuple[int, av.VideoFrame | None]]:
@@ -164,14 +167,14 @@ class Video(Footage):
         return itertools.chain(itertools.islice(_demux(container, [self._stream]), self._packets.total), [None])
 
     def _as_shown(self, frame: av.VideoFrame) -> np.ndarray:
-        rgb = self._reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        rgb: np.ndarray = self._reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
         stretch = float(self._stream.sample_aspect_ratio or self._stream.codec_context.sample_aspect_ratio or 1)
         if 0.01 < abs(np.log(stretch)) <= np.log(MOST_STRETCH):
             size = round(frame.width * max(stretch, 1)), round(frame.height / min(stretch, 1))
             check_pixels(*size)
             rgb = cv2.resize(rgb, size, interpolation=cv2.INTER_CUBIC)
         if matrix := frame.side_data.get("DISPLAYMATRIX"):
-            across, turn_down, _, turn_across, down = np.frombuffer(matrix, np.int32)[:5].tolist()
+            across, turn_down, _, turn_across, down = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
             if abs(turn_down) > abs(across):
                 rgb, across, down = rgb.swapaxes(0, 1), turn_across, turn_down
             rgb = rgb[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]

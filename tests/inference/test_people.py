@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import expit
 
+from relafjax.data import synthetic
 from relafjax.errors import UserError
 from relafjax.evaluation import thresholds
 from relafjax.inference import people, predictions
@@ -44,6 +45,16 @@ def test_strays_and_single_frames_trip_nothing():
 def test_people_who_each_pass_briefly_are_judged_together():
     found = result(*([0.9 if frame == who else None for frame in range(32)] for who in range(32)))
     assert (found.verdict, [person.is_passing for person in found.people]) == ("fake", [True])
+
+
+def test_a_fake_quarter_shows_in_someone_who_is_seen_in_half_of_the_frames():
+    assert result([None if n % 2 else 0.9 if 8 <= n < 16 else 0.1 for n in range(32)]).people[0].spans == ((8, 14),)
+
+
+def test_a_flicker_does_not_make_two_people_of_one_and_a_cut_does():
+    first, second = (list(synthetic.film(synthetic.Person(number).draw(), 0, 40)) for number in (9300, 9303))
+    found = scored(first + second)
+    assert [(person.scored[0].frame < 40, len(person.scored)) for person in found.people] == [(True, 16), (False, 16)]
 
 
 def test_spans_bridge_one_miss_and_part_at_an_absence():
