@@ -6,6 +6,7 @@ import io
 import keyword
 import logging
 import os
+import resource
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from relafjax.errors import UserError
 from relafjax.media.settings import DETECTORS, SCORED_FRAMES
 from relafjax.system import buckets
 
+OPEN_FILES = 8192  # macOS refuses more than 10,240
 OVERRIDE = "--config."
 PATH_OPTIONS = {"workdir", "output", "heatmaps", "model", "source", "out", "file", "figures", "review"}
 
@@ -174,6 +176,9 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def run() -> NoReturn:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < OPEN_FILES:  # Each decoding process, and each connection to a bucket, takes some.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(hard, OPEN_FILES), hard))
     # After a failed read or write, which has its own message, Orbax's other transfers each report a closed loop.
     report = sys.unraisablehook
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)

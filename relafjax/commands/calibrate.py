@@ -33,10 +33,12 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"--fpr is a share above 0 and up to 0.5, such as 0.01 for 1%, not {args.fpr:g}.")
     if fixed := [key for key in args.overrides if key not in ADJUSTABLE]:
         raise UserError(f"{fixed[0]} is fixed by the model. These can change: {', '.join(ADJUSTABLE)}")
+    if (name := DatasetName.parse(args.dataset)).level:
+        raise UserError(f"A threshold is measured on files as they are, so leave the perturbation out of {name}.")
     leader_only(weights.check_unused)(folder)
     runtime.cache_compiled_code()
     saved = SavedModel.load(args.model, args.model_class)
-    source = {f"sources.{DatasetName.parse(args.dataset).source_key}": args.source}
+    source = {f"sources.{name.source_key}": args.source}
     config = configs.override(saved.card.config(), {**args.overrides, **source})
 
     dataset, split = _unlearnt(setup.catalogue(config), args.dataset, args.split, saved.seen)
@@ -61,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
     )
     dataclasses.replace(saved, card=card).save(folder)
     if unscored := len(records.outcomes) - len(files.labels):
-        log.warning("%s files gave no score, and count toward neither rate", f"{unscored:,}")
+        log.warning("Files that gave no score, and count toward neither rate: %s", f"{unscored:,}")
     if not saved.seen.is_complete and split in dataset.unseen_splits:
         log.warning("Overlap with the model's training files was not checked, since it has no digests of them")
     if is_leader:

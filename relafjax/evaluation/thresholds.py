@@ -81,5 +81,5 @@ def _between(above: float, below: float) -> float:
 
 def _measured(score: float, files: ScoredFiles) -> Threshold:
     real, fake = (files.scores[files.labels == label] >= score for label in (0, 1))
-    rates = (float(flagged.mean()) if len(flagged) else 0.0 for flagged in (real, fake))
-    return Threshold(score, *rates, len(real), len(fake), spread=files.spread)
+    false, true = (float(flagged.mean()) if len(flagged) else 0.0 for flagged in (real, fake))
+    return Threshold(score, false, true, len(real), len(fake), spread=files.spread)
