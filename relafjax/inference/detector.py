@@ -95,6 +95,8 @@ class Detector:
         self, items: Iterable[Input], frames: int, threshold: float | None = None, previews: bool = False
     ) -> Iterator[tuple[Prediction, extract.Extraction]]:
         """Results in order as they finish, each with the crops of its `scored`. Later files are decoded meanwhile."""
+        if not self.close.alive:
+            raise UserError("This detector has been closed.")
         self.faces.fetch_models()
         in_use, read = self.threshold_for(threshold), functools.partial(self._read, sampling_to_score(frames), previews)
         for (name, found, is_readable, is_demo), scores in self._in_full_batches(self._workers.map(read, items)):

@@ -7,8 +7,7 @@ from pathlib import Path
 from PIL import UnidentifiedImageError
 
 from relafjax.media import images
-from relafjax.media.footage import Footage, Frame, MachineFailure, Unreadable  # noqa: F401
-from relafjax.media.images import frame_number  # noqa: F401
+from relafjax.media.footage import Footage
 from relafjax.media.video import Video
 
 

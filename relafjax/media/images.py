@@ -27,7 +27,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG200
 JPEG_END = b"\xff\xd9"
 
 pi_heif.register_heif_opener()
-_OPENING = threading.Lock()  # Pillow's leniency is a global.
+_GLOBALS = threading.Lock()  # for Pillow's leniency and the filter of warnings
 
 
 class Stills(Footage):
@@ -122,7 +122,7 @@ def to_rgb(image: Image.Image) -> np.ndarray:
     """uint8 [H, W, 3], the way up that it is meant to be shown."""
     image.load()
     orientation = 1
-    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+    with contextlib.suppress(Exception), _GLOBALS, warnings.catch_warnings(action="ignore"):
         orientation = int(image.getexif()[ExifTags.Base.Orientation])
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -139,7 +139,7 @@ def to_rgb(image: Image.Image) -> np.ndarray:
 @contextlib.contextmanager
 def _lenient() -> Iterator[None]:
     """For headers: passes over a huge colour profile, or a comment's wrong checksum. On pixels it would hide a cut."""
-    with _OPENING, warnings.catch_warnings(action="ignore"):
+    with _GLOBALS, warnings.catch_warnings(action="ignore"):
         before = ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
         ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = True, MAX_PIXELS
         try:

@@ -36,7 +36,7 @@ class Packets:
         times, self.keys, self.total = array.array("q"), [], 0
         has_times, self.ends_torn, self.seconds = True, False, 0.0
         # Where the picture has no length of its own, the file's may be that of the sound.
-        for packet in _demux(container, [stream] if stream.duration else []):
+        for packet in _demux(container, [stream] if stream.duration and container.format.name != "asf" else []):
             if packet.pts is not None:
                 self.seconds = max(self.seconds, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             if packet.stream.index == stream.index:

@@ -107,7 +107,7 @@ def test_each_frame_keeps_its_own_size(tmp_path):
     assert [(len(f.rgb), number_shown(f), f.seconds) for f in frames] == [(16, 5, 0.2), (48, 10, 1.2)]
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "asf", "ts", "flv"])
 def test_a_picture_may_pause_or_end_under_running_sound(tmp_path, suffix):
     with av.open(tmp_path / f"a.{suffix}", "w") as container:
         video, sound = container.add_stream("libx264", 25, width=96, height=16), container.add_stream("aac", 48000)

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from relafjax.data.clips import FAKE, REAL, Clip
 from relafjax.media import crop, detect, extract, workers
-from relafjax.media.decode import Unreadable, open_footage
+from relafjax.media.decode import open_footage
+from relafjax.media.footage import Unreadable
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.media.tracking import Sighting, main_person
 from relafjax.records.recipe import Recipe

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import subprocess
 import sys
@@ -115,12 +116,23 @@ def test_a_step_follows_the_literal_loss_with_all_of_its_terms():
 def test_the_step_augments_each_example_by_its_index():
     batch = batch_of(4, 20)
     trainer = sgd(Linear(), 20, 4)
-    images = jax.vmap(trainer.augment.example, (None, 0))(trainer._key(1), batch)
+    images = jax.vmap(trainer.augment.example, (None, 0))(jax.random.fold_in(jax.random.key(trainer.seed), 1), batch)
     logits = Linear().apply(trainer.initial_variables({}), images / 127.5 - 1, True)
     assert np.abs(images - batch["image"]).mean() > 10
     figures, expected = advance(trainer, batch)[1], optax.sigmoid_binary_cross_entropy(logits, batch["label"]).mean()
     assert figures["loss"] == pytest.approx(float(expected), rel=1e-5)
     assert figures["accuracy"] == np.mean((logits > 0) == batch["label"])
+
+
+def test_seeds_share_one_program_and_draw_differently():
+    trainers = [dataclasses.replace(sgd(Tiny(), 32, 8), seed=seed) for seed in (0, 1)]
+    (changing, fixed), batch = trainers[0].tuning.divide(trainers[0].initial_variables({})), batch_of(8, 32)
+    programs, losses = set(), set()
+    for trainer in trainers:
+        arguments = trainer.prepare(fixed), trainer.initial_state(changing), trainer.no_totals(), batch
+        programs.add(trainer.step.lower(*arguments).as_text())
+        losses.add(float(trainer.step(*arguments)[1]["loss"].total))
+    assert (len(programs), len(losses)) == (1, 2)
 
 
 def test_dropout_draws_anew_at_each_step():
