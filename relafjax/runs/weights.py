@@ -33,7 +33,8 @@ def write(folder: epath.Path, variables: Variables) -> None:
 
 def read(folder: epath.Path, shapes: Variables) -> Variables:
     """A part at a time, since Orbax holds all that it has read from the disk until it has decoded it."""
-    path, wanted, arrays = storage.absolute(folder) / "weights", traverse_util.flatten_dict(shapes), {}
+    path, wanted = storage.absolute(folder) / "weights", traverse_util.flatten_dict(shapes)
+    arrays: dict[tuple[str, ...], np.ndarray] = {}
     ends = np.cumsum([leaf.size * leaf.dtype.itemsize for leaf in wanted.values()])
     with ocp.PyTreeCheckpointer() as checkpointer:
         for _, part in itertools.groupby(zip(wanted, ends // BYTES_AT_ONCE, strict=True), operator.itemgetter(1)):
