@@ -2,15 +2,14 @@
 
     python -m experiments.heat_maps FOLDER_OF_REAL_FACE_CROPS [MODEL...]
 
-A fake is a real crop with an oval, anywhere in it, replaced by a blurred and tinted copy. Each model is briefly trained
-on such fakes, and its heat is measured on those of other crops.
+A fake is a real crop with an oval, anywhere in it, that is tinted and grainy. Each model is briefly trained on such
+fakes, and its heat is measured on those of other crops.
 """
 
 import argparse
 from pathlib import Path
 from typing import Any
 
-import cv2
 import flax.linen as nn
 import jax
 import numpy as np
@@ -35,9 +34,8 @@ def forge(reals: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, n
     centres, radii = random.uniform(0.22, 0.78, (count, 2, 1, 1)), random.uniform(0.17, 0.23, (count, 2, 1, 1))
     distance = np.linalg.norm((np.indices((size, size)) / size - centres) / radii, axis=1)
     opacity = np.clip(6 * (1 - distance), 0, 1)[..., None]
-    copies = np.stack([cv2.GaussianBlur(real, (0, 0), size / 80) for real in reals])
-    copies = copies + random.choice([-15, 15], (count, 1, 1, 3))
-    return (reals + opacity * (copies - reals)).clip(0, 255).round().astype(np.uint8), distance < 1
+    change = random.choice([-15, 15], (count, 1, 1, 3)) + 30 * random.standard_normal(reals.shape, np.float32)
+    return (reals + opacity * change).clip(0, 255).round().astype(np.uint8), distance < 1
 
 
 def trained(model: nn.Module, given: contract.Variables, reals: np.ndarray, steps: int) -> contract.Variables:

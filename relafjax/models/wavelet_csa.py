@@ -82,7 +82,7 @@ class WaveletCSA(nn.Module):
 
         x = guided_reconstructions(images, taps).astype(self.dtype)
         x = Stem(channels(32, self.width), name="spatial_stem")(x, train)
-        x = Trunk(self.width, self.depth, name="spatial_trunk")(x, train)
+        x = Trunk(self.width, self.depth, heat_block=None, name="spatial_trunk")(x, train)
         spatial = Top(self.width, name="spatial_top")(x, train)  # [N, 10, 10, 2048]
 
         frequency = maps[0] + maps[1]
@@ -101,7 +101,8 @@ class WaveletCSA(nn.Module):
             )
             for name, x in zip(names, packets, strict=True)
         ]
-        trunks = [Trunk(self.width, self.depth, name=f"{name}_trunk") for name in names]
+        # These maps are half the usual size, so the later blocks are too coarse for heat maps.
+        trunks = [Trunk(self.width, self.depth, heat_block=0, name=f"{name}_trunk") for name in names]
         for flow in ("entry", "middle", "exit"):
             maps = [getattr(trunk, flow)(x, train) for trunk, x in zip(trunks, maps, strict=True)]
             if csa:

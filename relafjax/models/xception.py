@@ -101,10 +101,16 @@ class Block(nn.Module):
 
 
 class EntryFlow(nn.Module):
-    """[N, 149, 149, 32] to [N, 19, 19, 728]."""
+    """[N, 149, 149, 32] to [N, 19, 19, 728].
+
+    Attributes:
+        heat_block: The block that heat maps are drawn from, if any. In the later flows, a position sees so much of
+            the image that its heat says little of where the evidence lies.
+    """
 
     width: float = 1.0
     convention: Convention = KERAS
+    heat_block: int | None = 2
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
@@ -113,6 +119,8 @@ class EntryFlow(nn.Module):
             y = Block(
                 (channels(full, self.width),) * 2, downsample=True, convention=self.convention, name=f"block{index}"
             )(y, train)
+            if index == self.heat_block:
+                y = FeatureMap()(y)
         return ops.value(y)
 
 
@@ -135,9 +143,10 @@ class Trunk(nn.Module):
     width: float = 1.0
     depth: int = 8
     convention: Convention = KERAS
+    heat_block: int | None = 2
 
     def setup(self) -> None:
-        self.entry = EntryFlow(self.width, self.convention)
+        self.entry = EntryFlow(self.width, self.convention, self.heat_block)
         self.middle = MiddleFlow(self.depth, self.convention)
         features = channels(728, self.width), channels(1024, self.width)
         self.exit = Block(features, downsample=True, convention=self.convention)
@@ -156,7 +165,7 @@ class Top(nn.Module):
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         y = Separable(channels(1536, self.width), convention=self.convention, name="separable0")(x, train)
         y = Separable(channels(2048, self.width), convention=self.convention, name="separable1")(ops.relu(y), train)
-        return FeatureMap()(ops.value(ops.relu(y)))
+        return ops.value(ops.relu(y))
 
 
 class Xception(nn.Module):
