@@ -8,7 +8,7 @@ from helpers import normal, variables_for
 
 from experiments.heat_maps import concentration, forge
 from relafjax.inference.grad_cam import grad_cam
-from relafjax.models import FeatureMap, contract
+from relafjax.models import FeatureMap, contract, registry
 from relafjax.models.vit import ViT
 
 CROPS = np.uint8(128 + 40 * normal(3, 32, 32, 3).clip(-3, 3))
@@ -46,6 +46,19 @@ def test_a_patchs_heat_is_what_the_logit_gains_as_that_patch_grows(family):
     assert expected.max() > 1e-3
     expected /= expected.max((1, 2), keepdims=True).clip(1e-20)
     np.testing.assert_allclose(jax.jit(grad_cam, static_argnums=0)(model, variables, CROPS), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "sides"), [("xception", [19]), ("relaf_net", [19, 19]), ("wavelet_csa", [36, 37]), ("mesoinception", [9])]
+)
+def test_each_network_marks_the_maps_that_were_found_to_localise(name, sides):
+    model = registry.build({"name": name, "width": 0.03, "depth": 0})
+
+    def marked(variables):
+        images, is_marker = np.zeros((1, 299, 299, 3), np.float32), lambda module, _: isinstance(module, FeatureMap)
+        return model.apply(variables, images, False, capture_intermediates=is_marker)[1]
+
+    assert sorted(x.shape[1] for x in jax.tree.leaves(jax.eval_shape(marked, contract.shapes(model, 299)))) == sides
 
 
 def test_the_measure_is_one_for_even_heat_and_the_fakes_differ_only_in_their_masks():

@@ -6,12 +6,12 @@ import references
 import safetensors.numpy
 from helpers import TINY, flags, portrait, read_csv, read_json, trainer_for
 
-import relafjax
 from relafjax.errors import UserError
 from relafjax.inference.grad_cam import grad_cam
 from relafjax.main import main
 from relafjax.models import contract, hub
 from relafjax.models.vit import ViT
+from relafjax.runs.saved import SavedModel
 
 
 @pytest.fixture
@@ -73,12 +73,11 @@ def test_it_trains_and_then_needs_its_backbone_no_more(backbone, crops, tmp_path
     (backbone / "model.safetensors").unlink()
 
     assert main(["export", str(tmp_path / "run"), str(tmp_path / "hlo"), "--format=stablehlo"]) == 0
-    detector = relafjax.load(tmp_path / "run")
-    np.testing.assert_equal(jax.device_get(detector.variables[contract.FROZEN]), original[contract.FROZEN])
-    assert (
-        detector.variables["params"]["block0"]["mlp_norm"]["scale"] != original["params"]["block0"]["mlp_norm"]["scale"]
-    ).all()
-    assert grad_cam(detector.model, detector.variables, np.stack([portrait(n)[::5, ::5] for n in range(4)])).max() == 1
+    saved = SavedModel.load(tmp_path / "run")
+    np.testing.assert_equal(saved.variables[contract.FROZEN], original[contract.FROZEN])
+    tuned, pretrained = (tree["params"]["block0"]["mlp_norm"]["scale"] for tree in (saved.variables, original))
+    assert (tuned != pretrained).all()
+    assert grad_cam(saved.build(), saved.variables, np.stack([portrait(n)[::5, ::5] for n in range(4)])).max() == 1
 
 
 def test_the_leave_one_out_sweep_reaches_its_table(data_root, tmp_path, monkeypatch, stand_in_landmarks):
