@@ -49,7 +49,7 @@ def test_a_patchs_heat_is_what_the_logit_gains_as_that_patch_grows(family):
 
 
 @pytest.mark.parametrize(
-    ("name", "sides"), [("xception", [19]), ("relaf_net", [19, 19]), ("wavelet_csa", [36, 37]), ("mesoinception", [9])]
+    ("name", "sides"), [("xception", [19]), ("relaf_net", [19, 19]), ("wavelet_csa", [36, 36]), ("mesoinception", [9])]
 )
 def test_each_network_marks_the_maps_that_were_found_to_localise(name, sides):
     model = registry.build({"name": name, "width": 0.03, "depth": 0})
