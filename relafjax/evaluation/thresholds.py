@@ -76,7 +76,7 @@ def check_enough(real_files: int, rate: float, which: str) -> None:
 
 
 def _between(above: float, below: float) -> float:
-    return float(max((above + below) / 2, np.nextafter(below, 1)))
+    return float(max((above + below) / 2, np.nextafter(below, above)))
 
 
 def _measured(score: float, files: ScoredFiles) -> Threshold:

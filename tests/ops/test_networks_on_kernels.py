@@ -52,7 +52,7 @@ def test_the_chosen_kernels_reach_the_step_and_the_forward_pass():
         "label": np.zeros(8, np.int32),
         "index": np.zeros(8, np.uint32),
     }
-    step = str(trainer.step.trace([], trainer.state_shapes, trainer.no_totals(), batch).jaxpr)
+    step = str(trainer.step.trace(trainer.prepared_shapes, trainer.state_shapes, trainer.no_totals(), batch).jaxpr)
     scoring = str(forward.logits.trace(forward.prepare.eval_shape(contract.shapes(model, 40)), forward.batch).jaxpr)
     assert all(f"name={name}" in step for name, *_ in form.tiles)
     assert ("name=depthwise_forward" in scoring, "name=portable" in step + scoring) == (True, False)
