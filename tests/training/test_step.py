@@ -145,7 +145,7 @@ def test_dropout_draws_anew_at_each_step():
 @pytest.mark.parametrize("name", ["xception", "relaf_net", "wavelet_csa"])
 def test_the_step_lowers_for_accelerators_with_their_own_ops(name, platform):
     trainer = trainer_for(registry.build({"name": name, "depth": 1}, "bfloat16"), 299, train__batch_size=2)
-    traced = trainer.step.trace([], trainer.state_shapes, trainer.no_totals(), batch_of(2, 299))
+    traced = trainer.step.trace(trainer.prepared_shapes, trainer.state_shapes, trainer.no_totals(), batch_of(2, 299))
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "feature_group_count = 728" in text
     assert "tf.aliasing_output" in text  # the state is donated
