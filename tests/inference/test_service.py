@@ -58,7 +58,8 @@ def test_inputs_in_memory_score_as_files_do_from_any_thread(trained, tmp_path):
 
 def test_the_documented_service_answers_and_exits_cleanly(trained, tmp_path):
     code = re.search(r"```python\n(# serve.py.*?)```", (ROOT / "docs/scoring.md").read_text(), re.S)[1]
-    (tmp_path / "serve.py").write_text(code)
+    # A background job inherits a deaf ear to Ctrl-C.
+    (tmp_path / "serve.py").write_text(f"import signal; signal.signal(2, signal.default_int_handler)\n{code}")
     command = [sys.executable, "-u", tmp_path / "serve.py", trained, "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -66,10 +67,11 @@ def test_the_documented_service_answers_and_exits_cleanly(trained, tmp_path):
             uploads = [write_video(tmp_path / "a.mp4", FRAMES).read_bytes(), b"junk"] * 2
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with concurrent.futures.ThreadPoolExecutor(4) as threads:
-                answers = list(threads.map(lambda body: json.load(direct.open(address, body)), uploads))
-        finally:
+                answers = list(threads.map(lambda body: json.load(direct.open(address, body, 120)), uploads))
             server.send_signal(signal.SIGINT)
-        errors = server.communicate(timeout=60)[1]
+            errors = server.communicate(timeout=60)[1]
+        finally:
+            server.kill()
     assert [(answer["status"], len(answer["people"])) for answer in answers] == [("ok", 1), ("unreadable", 0)] * 2
     assert server.returncode == 0 and not re.search("Traceback|leaked|Warning", errors)
 
