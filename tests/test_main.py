@@ -36,7 +36,7 @@ from relafjax.system import downloads, plugins
         (["--config=demo", "--config.model.attention_norm=no"], "must be true or false"),
         (["inspect", "dfdc", "gone"], "does not exist"),
         (["predict", "gone", "a.jpg"], "no model folder gone"),
-        (["report", "gone"], "no scores"),
+        (["report", "gone"], "no score files"),
     ],
 )
 def test_a_mistake_gets_one_line(arguments, message, capsys):

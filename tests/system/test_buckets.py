@@ -29,7 +29,7 @@ def test_records_runs_and_models_can_live_in_a_bucket(bucket, crops, tmp_path):
     ]
     run(*remote, "--config.train.steps=4")
     assert "Resuming from step 4" in run(*remote)
-    uploads = [each for each in bucket.log if "tensorboard/" in each.name and each.method == "PUT"]
+    uploads = [each for each in bucket.log if "tensorboard/" in each.name and each.method != "GET"]
     assert 0 < sum(each.status == 200 for each in uploads) < TINY["train.steps"]  # not one at each log point
     run("export", "gs://bucket/run", tmp_path / "model", "--model_class=own_models:Tiny")
 
