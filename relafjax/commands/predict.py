@@ -3,7 +3,6 @@
 import argparse
 import collections
 import contextlib
-import importlib.metadata
 import logging
 import signal
 import sys
@@ -19,6 +18,7 @@ from relafjax.inference.predictions import Prediction
 from relafjax.media.extract import Extraction
 from relafjax.media.settings import sampling_to_score
 from relafjax.runs.saved import SavedModel
+from relafjax.runs.threshold import RULE
 from relafjax.system import runtime, tables
 from relafjax.system.progress import progress_bar, say
 
@@ -119,7 +119,7 @@ def _open(args: argparse.Namespace) -> tuple[Detector, Draw, dict[str, Any]]:
         "threshold": [threshold, args.threshold],
         "face detector": detector.faces.detector,
         "heat maps": str(args.heatmaps),
-        "version of relafjax": importlib.metadata.version("relafjax"),
+        "rule for scoring": RULE,
     } | {name: getattr(args, name) for name in ("frames", "precision", "kernels")}
     if not args.heatmaps:
         return detector, lambda *_: None, settings
