@@ -31,8 +31,7 @@ def run(args: argparse.Namespace) -> None:
     is_leader, folder = runtime.start(), epath.Path(args.output)
     if not 0 < args.fpr <= 0.5:
         raise UserError(f"--fpr is a share above 0 and up to 0.5, such as 0.01 for 1%, not {args.fpr:g}.")
-    if fixed := [key for key in args.overrides if key not in ADJUSTABLE]:
-        raise UserError(f"{fixed[0]} is fixed by the model. These can change: {', '.join(ADJUSTABLE)}")
+    setup.check_adjustable(args.overrides, ADJUSTABLE)
     if (name := DatasetName.parse(args.dataset)).level:
         raise UserError(f"A threshold is measured on files as they are, so leave the perturbation out of {name}.")
     leader_only(weights.check_unused)(folder)

@@ -55,8 +55,7 @@ def evaluate(
     runtime.cache_compiled_code()
     card = saved.card
     config = configs.override(card.config(), {**overrides, f"sources.{DatasetName.parse(name).source_key}": source})
-    if fixed := [key for key in overrides if not key.startswith(ADJUSTABLE)]:
-        raise UserError(f"{fixed[0]} is fixed by the model. These can change: {', '.join(ADJUSTABLE)}")
+    setup.check_adjustable(overrides, ADJUSTABLE)
     dataset = setup.catalogue(config).open_test_set(name, saved.seen)
     dataset.require("test")
 

@@ -1,13 +1,14 @@
 """Turns a config into the small values that the other rooms take."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from relafjax.data.builder import RULES
 from relafjax.data.datasets import Catalogue
+from relafjax.errors import UserError
 from relafjax.media.settings import FaceSettings, Sampling
 from relafjax.records import runners
 from relafjax.records.recipe import Recipe
@@ -27,6 +28,13 @@ def catalogue(config: ConfigDict, begun: Mapping[str, Any] | None = None) -> Cat
         data.workers,
         recalls=True,
     )
+
+
+def check_adjustable(overrides: Mapping[str, Any], adjustable: Sequence[str]) -> None:
+    """For a command that uses a saved model. A name that ends in a dot stands for its whole section."""
+    sections = tuple(name for name in adjustable if name.endswith("."))
+    if fixed := [key for key in overrides if key not in adjustable and not key.startswith(sections)]:
+        raise UserError(f"{fixed[0]} is fixed by the model. These can change: {', '.join(adjustable)}")
 
 
 def open_runner(config: ConfigDict) -> contextlib.AbstractContextManager[runners.Runner]:

@@ -11,7 +11,6 @@ import numpy as np
 from etils import epath
 
 from relafjax.errors import UserError
-from relafjax.inference.aggregation import video_means
 from relafjax.system import tables
 
 HEADER = ["video", "frame", "method", "label", "score"]
@@ -100,3 +99,12 @@ def _rows(path: epath.Path) -> Iterator[tuple[int, Sequence[str]]]:
                     yield rows.line_num, list(map(tables.unescape, cells)) if "'" in text else cells
         except csv.Error as error:
             raise UserError(f"{path}, line {rows.line_num}: {error}.") from error
+
+
+def video_means(video_of: np.ndarray, frames: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The mean over each video's frames. A frame with several faces counts once, by its highest score."""
+    stride = int(frames.max(initial=0)) + 1
+    distinct, place = np.unique(video_of.astype(np.int64) * stride + frames, return_inverse=True)
+    highest = np.zeros(len(distinct))
+    np.maximum.at(highest, place, scores)
+    return np.bincount(distinct // stride, highest) / np.bincount(distinct // stride)

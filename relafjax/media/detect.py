@@ -68,9 +68,8 @@ def find_near(rgb: np.ndarray, detector: str, known: Face) -> list[Face]:
     """In a small window around where a face was, which takes a fraction of the time of a whole frame."""
     conversion, detect = _DETECTORS[detector]
     scale, corner = NEAR_SIDE / (2 * known.side), known.centre - known.side
-    doubled = (
-        2 * scale * np.column_stack([np.eye(2), -corner])
-    )  # and then averaged, so that a large face does not alias
+    # Cut at twice the size and then averaged, so that a large face does not alias.
+    doubled = 2 * scale * np.column_stack([np.eye(2), -corner])
     window = cv2.warpAffine(rgb, doubled, (2 * NEAR_SIDE,) * 2, borderMode=cv2.BORDER_REPLICATE)
     window = cv2.resize(cv2.cvtColor(window, conversion), (NEAR_SIDE,) * 2, interpolation=cv2.INTER_AREA)
     return _in_frame(detect(window), scale, corner, rgb.shape)
